@@ -1,0 +1,253 @@
+/* What the parts of the TCP stack share. Sequence variables have the names of RFC 9293. */
+#pragma once
+
+#include <errno.h>
+
+#include "region/layout.h"
+#include "tcp/bytes.h"
+#include "tcp/tcp.h"
+#include "tcp/wheel.h"
+
+enum {
+	/* Our window scale: the least that can express FLOW_BUFFER. */
+	OWN_SCALE = 3,
+	MSS_DEFAULT = 536,
+	/* A peer that asks for less gets this, or it could make us send a frame for each byte. */
+	MSS_MIN = 64,
+	ACK_DELAY_MS = 20,
+	CHALLENGE_INTERVAL_MS = 100,
+	RTO_INITIAL_MS = 1000,
+	RTO_AFTER_LOST_SYN_MS = 3000,
+	/* Added to the round trip at least, as in Linux, so that a delayed ACK comes in time. */
+	RTO_MARGIN_MS = 200,
+	RTO_MAX_MS = 60000,
+	SYN_RETRIES_MAX = 5,
+	RETRIES_MAX = 12,
+	TIME_WAIT_MS = 60000,
+	ORPHAN_MS = 60000,
+};
+
+/* From the states FIN_WAIT_1, CLOSING and LAST_ACK on, our FIN follows the data at snd_end. */
+enum flow_state {
+	CLOSED,
+	SYN_SENT,
+	SYN_RECEIVED,
+	ESTABLISHED,
+	CLOSE_WAIT,
+	FIN_WAIT_1,
+	CLOSING,
+	LAST_ACK,
+	FIN_WAIT_2,
+	TIME_WAIT,
+};
+
+enum flow_timer {
+	TIMER_ACK,
+	TIMER_RETRANSMIT,
+	TIMER_PERSIST,
+	TIMER_END, /* of TIME-WAIT, or of an orphan's time */
+	TIMER_COUNT,
+};
+
+enum recovery {
+	RECOVERY_NONE,
+	RECOVERY_FAST,
+	RECOVERY_TIMEOUT,
+};
+
+/* Each flow is in one of these groups, oldest first. */
+enum flow_group {
+	GROUP_FREE,
+	GROUP_HALF_OPEN,
+	GROUP_BACKLOG,
+	GROUP_OWNED,
+	GROUP_CLOSING,   /* no owner, and something of ours is unacknowledged */
+	GROUP_LINGERING, /* no owner, in FIN-WAIT-2 or TIME-WAIT */
+	GROUP_COUNT,
+};
+
+struct flow {
+	struct flow *next_in_bucket;
+	struct endpoint peer;
+	uint16_t own_port;
+	uint8_t state;
+	uint8_t group;
+	void *owner;
+
+	uint32_t snd_una;
+	uint32_t snd_nxt;
+	uint32_t snd_max; /* the highest snd_nxt so far: a timeout sets that one back */
+	uint32_t snd_end; /* of what has been written */
+	uint32_t snd_wnd;
+	uint32_t snd_wnd_max;
+	uint32_t snd_wl1;
+	uint32_t snd_wl2;
+
+	uint32_t rcv_nxt;
+	uint32_t rcv_read;  /* the owner's next byte */
+	uint32_t rcv_edge;  /* of the window, as far as it was ever advertised */
+	uint32_t rcv_acked; /* our last acknowledgement */
+	uint32_t rcv_fin;   /* where the peer's FIN lies, if `fin_seen` */
+
+	uint16_t mss;
+	uint8_t snd_scale;
+	uint8_t rcv_scale; /* 0 if scaling was not agreed */
+	bool fin_seen;
+	bool fin_taken;
+	bool ack_now;
+	bool resend_first;
+	bool write_blocked;
+	bool is_pending;
+	bool is_timing;
+	bool has_rtt;
+	uint8_t error; /* a positive errno, once it is broken */
+	uint8_t recovery;
+	uint8_t duplicate_acks;
+	uint8_t retries;
+	uint8_t probe_backoff;
+	uint8_t timers; /* a bit for each that runs */
+
+	uint32_t cwnd;
+	uint32_t ssthresh;
+	uint32_t acked_in_avoidance;
+	uint32_t recover;
+	uint32_t timed_seq;
+	uint32_t timed_ms;
+	uint32_t srtt_8;   /* in eighths of a millisecond */
+	uint32_t rttvar_4; /* in quarters */
+	uint32_t rto_ms;
+	uint32_t sent_ms;
+	uint32_t challenged_ms;
+	uint32_t due_ms[TIMER_COUNT];
+
+	struct byte_queue sending;
+	struct byte_queue received;
+	struct alarm alarm;
+	TAILQ_ENTRY(flow) pending_link;
+	TAILQ_ENTRY(flow) group_link;
+};
+
+TAILQ_HEAD(flow_list, flow);
+
+struct stack {
+	struct stack_config config;
+	uint32_t now_ms;
+	uint16_t ip_id;
+	bool has_sent_cookies;
+	uint32_t cookie_ms; /* when the last one was sent */
+
+	struct flow *flows;
+	uint32_t flows_touched;
+	struct flow **buckets;
+	uint32_t bucket_mask;
+	uint64_t bucket_key;
+	struct flow_list groups[GROUP_COUNT];
+	uint32_t group_sizes[GROUP_COUNT];
+	struct flow_list pending; /* flows that may have something to send */
+
+	struct chunk_pool send_chunks;
+	struct chunk_pool receive_chunks;
+	struct stack_counters counters;
+	struct wheel wheel;
+};
+
+static inline uint32_t max_u32(uint32_t a, uint32_t b)
+{
+	return a > b ? a : b;
+}
+
+static inline bool is_handshaking(const struct flow *flow)
+{
+	return flow->state == SYN_SENT || flow->state == SYN_RECEIVED;
+}
+
+static inline bool owes_fin(const struct flow *flow)
+{
+	return flow->state >= FIN_WAIT_1 && flow->state <= LAST_ACK;
+}
+
+static inline uint32_t unread_len(const struct flow *flow)
+{
+	return flow->rcv_nxt - flow->fin_taken - flow->rcv_read;
+}
+
+static inline uint32_t flight_size(const struct flow *flow)
+{
+	return flow->snd_max - flow->snd_una;
+}
+
+static inline void notify(struct stack *stack, struct flow *flow, enum flow_event event)
+{
+	if (flow->group == GROUP_OWNED)
+		stack->config.hooks->notify(stack->config.context, flow->owner, event);
+}
+
+/* Has the next flush look at the flow. */
+static inline void output_soon(struct stack *stack, struct flow *flow)
+{
+	if (flow->is_pending)
+		return;
+	flow->is_pending = true;
+	TAILQ_INSERT_TAIL(&stack->pending, flow, pending_link);
+}
+
+static inline bool timer_runs(const struct flow *flow, enum flow_timer timer)
+{
+	return flow->timers & 1 << timer;
+}
+
+/* Timers restart on most segments. The alarm stays as it is, and finds nothing due if it is early.
+ */
+static inline void timer_start(struct stack *stack, struct flow *flow, enum flow_timer timer,
+                               uint32_t delay_ms)
+{
+	flow->timers |= 1 << timer;
+	flow->due_ms[timer] = stack->now_ms + delay_ms;
+	wheel_ring_by(&stack->wheel, &flow->alarm, flow->due_ms[timer], stack->now_ms);
+}
+
+static inline void timer_stop(struct flow *flow, enum flow_timer timer)
+{
+	flow->timers &= ~(1 << timer);
+}
+
+/* table.c */
+uint64_t keyed_hash(const struct stack *stack, const void *bytes, size_t len);
+struct flow *flow_find(const struct stack *stack, const struct endpoint *peer, uint16_t own_port);
+/* The caller has seen that the group is under its limit. */
+struct flow *flow_create(struct stack *stack, const struct endpoint *peer, uint16_t own_port,
+                         enum flow_group group);
+void flow_regroup(struct stack *stack, struct flow *flow, enum flow_group group);
+/* Enters CLOSED, broken if `error` is an errno. A flow without an owner is freed. */
+void flow_end(struct stack *stack, struct flow *flow, int error);
+/* The same, after sending a reset. */
+void flow_abort(struct stack *stack, struct flow *flow, int error);
+
+/* open.c */
+void input_without_flow(struct stack *stack, const struct segment *segment);
+void input_in_syn_sent(struct stack *stack, struct flow *flow, const struct segment *segment);
+/* Handles the ACK of our SYN-ACK. Returns whether the flow is now established. */
+bool complete_handshake(struct stack *stack, struct flow *flow, const struct segment *segment);
+/* Returns whether a SYN for a flow in TIME-WAIT has begun a new one in its place. */
+bool reopen(struct stack *stack, struct flow *flow, const struct segment *segment);
+
+/* output.c */
+void send_ack(struct stack *stack, struct flow *flow);
+void send_reset(struct stack *stack, struct flow *flow);
+/* Sends what the window allows however little that is, or else asks for the window. */
+void send_probe(struct stack *stack, struct flow *flow);
+/* For segments that no flow answers. The reply's endpoints are filled in. */
+void send_reply(struct stack *stack, const struct segment *segment, struct segment reply);
+void reply_with_reset(struct stack *stack, const struct segment *segment);
+/* How far the window's edge could move, if that is worth advertising. */
+uint32_t window_gain(const struct flow *flow);
+
+/* recovery.c */
+void recovery_start(struct flow *flow);
+/* How much may be in flight. */
+uint32_t recovery_window(const struct flow *flow);
+void recovery_before_sending(struct stack *stack, struct flow *flow);
+void recovery_on_send(struct stack *stack, struct flow *flow, uint32_t seq);
+void recovery_on_ack(struct stack *stack, struct flow *flow, uint32_t acked);
+void recovery_on_duplicate(struct stack *stack, struct flow *flow);
+void recovery_on_timeout(struct flow *flow);

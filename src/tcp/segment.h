@@ -1,0 +1,78 @@
+/* A TCP segment in an IPv4 packet in an Ethernet frame, and its checksums. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+	MAC_LEN = 6,
+	ETHERNET_HEADER_LEN = 14,
+	/* IP's and TCP's, without options. The MTU less this is the largest MSS. */
+	PACKET_HEADERS_LEN = 40,
+	SEGMENT_HEADERS_LEN = ETHERNET_HEADER_LEN + PACKET_HEADERS_LEN,
+	SCALE_MAX = 14,
+};
+
+enum segment_flag {
+	SEG_FIN = 1 << 0,
+	SEG_SYN = 1 << 1,
+	SEG_RST = 1 << 2,
+	SEG_PSH = 1 << 3,
+	SEG_ACK = 1 << 4,
+};
+
+/* All numbers are in the host's byte order. */
+struct endpoint {
+	uint32_t ip;
+	uint16_t port;
+	uint8_t mac[MAC_LEN];
+};
+
+struct segment {
+	struct endpoint from;
+	struct endpoint to;
+	uint32_t seq;
+	uint32_t ack;
+	uint16_t window;
+	uint8_t flags;
+	/* A SYN's options. An MSS of 0 is none. */
+	bool has_scale;
+	uint8_t scale;
+	uint16_t mss;
+	uint32_t len;
+	const uint8_t *data;
+};
+
+enum segment_fault {
+	SEGMENT_GOOD,
+	SEGMENT_MALFORMED,
+	SEGMENT_CUT_SHORT, /* the packet is longer than the frame that holds it */
+	SEGMENT_CORRUPT,
+	/* Its sender left the checksum to a NIC, and there was none. The segment is filled in. */
+	SEGMENT_UNSUMMED,
+};
+
+/* The segment's data points into the frame. */
+enum segment_fault segment_parse(struct segment *segment, const uint8_t *frame, uint32_t len);
+/*
+ * Writes the headers and returns the frame's length. The data must already lie at
+ * SEGMENT_HEADERS_LEN, so a segment can have data or options but not both.
+ */
+uint32_t segment_build(uint8_t *frame, const struct segment *segment, uint16_t ip_id);
+
+/* The sequence numbers that it takes up. */
+static inline uint32_t segment_span(const struct segment *segment)
+{
+	return segment->len + !!(segment->flags & SEG_SYN) + !!(segment->flags & SEG_FIN);
+}
+
+/* Sequence numbers and times both wrap. */
+static inline bool is_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+static inline bool is_between(uint32_t first, uint32_t value, uint32_t last)
+{
+	return value - first <= last - first;
+}
