@@ -24,11 +24,16 @@ MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
 # Where several builds of OpenBLAS are installed, take the one that starts no threads.
 SERIAL_BLAS := /usr/lib/$(MULTIARCH)/openblas-serial
 PKG_CONFIG := PKG_CONFIG_PATH=$(SERIAL_BLAS)/pkgconfig:$(PKG_CONFIG_PATH) pkg-config
-LIBRARIES := libbpf liburing jansson openblas kissfft-float
+LIBRARIES := libbpf libxdp liburing libsodium jansson openblas kissfft-float
 
 HAVE_LIBRARIES := $(shell $(PKG_CONFIG) --exists $(LIBRARIES) 2>/dev/null && command -v $(CLANG))
 # What artifact/bundle gathered stands in for them.
 BUNDLED := $(if $(HAVE_LIBRARIES),,$(wildcard build/bundled))
+
+# xdp-lwip is built where lwIP is found. LWIP= builds without it.
+LWIP ?= $(if $(HAVE_LIBRARIES),$(shell $(PKG_CONFIG) --exists lwip && echo lwip))
+LIBRARIES += $(LWIP)
+LEFT_OUT := src/transport/xdp/$(if $(LWIP),lwip_absent,lwip).c
 
 ifdef BUNDLED
 BUNDLED_RPATH := -Wl,--disable-new-dtags,-rpath,$(abspath $(BUNDLED))/lib
@@ -57,11 +62,19 @@ BESIDE := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN'
 
 include gpu/build.mk
 
+# Changes when an optional part comes or goes, so that the programs are linked again.
+PARTS_STAMP := $(BUILD)/obj/parts-$(HAVE_NVCC)$(NVCC_MAJOR)$(LWIP).o
+$(PARTS_STAMP):
+	@mkdir -p $(@D)
+	@rm -f $(@D)/parts-*.o
+	@$(CC) -x c -c -o $@ /dev/null
+
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $1))
 CLI_OBJECTS := $(call objects,src/cli/*.c)
 LOAD_OBJECTS := $(call objects,src/bench/*.c src/client/*.c)
-HOST_OBJECTS := $(filter-out $(CLI_OBJECTS) $(LOAD_OBJECTS),$(call objects,src/*/*.c src/*/*/*.c)) \
-	$(call objects,$(GPU_SOURCES)) $(BUILD)/obj/bpf-objects.o $(CUDA_STAMP)
+HOST_OBJECTS := $(filter-out $(CLI_OBJECTS) $(LOAD_OBJECTS) $(call objects,$(LEFT_OUT)),\
+	$(call objects,src/*/*.c src/*/*/*.c)) \
+	$(call objects,$(GPU_SOURCES)) $(BUILD)/obj/bpf-objects.o $(PARTS_STAMP)
 QUEUE_OBJECTS := $(call objects,artifact/queue/*.c src/cli/flags.c src/bench/tally.c src/bench/histogram.c)
 BPF_OBJECTS := $(patsubst bpf/%.c,$(BPF_FOLDER)/%.o,$(wildcard bpf/*.bpf.c))
 
@@ -97,7 +110,7 @@ $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@echo "CC $<"
 	@$(CC) $(HOST_FLAGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) -fPIC -fvisibility=hidden -MMD -MP -c -o $@ $<
 
-$(BUILD)/obj/bpf-objects.o: src/transport/kernel/objects.S $(BPF_OBJECTS)
+$(BUILD)/obj/bpf-objects.o: src/base/bpf_objects.S $(BPF_OBJECTS)
 	@mkdir -p $(@D)
 	@$(CC) -Wa,-I$(BPF_FOLDER) -c -o $@ $<
 
@@ -162,7 +175,7 @@ dist:
 C_FILES := $(shell find src bpf gpu artifact tests -name '*.[ch]' -o -name '*.cu')
 SCRIPTS := .ci/run artifact/setup artifact/bundle artifact/guest artifact/guest-init \
 	$(wildcard artifact/findings/logs/*.sh)
-UNBUILT := $(if $(HAVE_NVCC),,gpu/host/% tests/gpu/% artifact/examples/%)
+UNBUILT := $(if $(HAVE_NVCC),,gpu/host/% tests/gpu/% artifact/examples/%) $(if $(LWIP),,$(LEFT_OUT))
 TIDY := xargs -P $(shell nproc) -I{} clang-tidy --quiet {} --
 
 lint:

@@ -38,10 +38,3 @@ $(BUILD)/dense: $(BUILD)/obj/artifact/examples/dense.o $(BUILD)/libonramp.so
 else
 GPU_SOURCES := gpu/absent.c
 endif
-
-# Changes when nvcc comes or goes, so that the programs are linked again.
-CUDA_STAMP := $(BUILD)/obj/cuda-$(HAVE_NVCC)$(NVCC_MAJOR).o
-$(CUDA_STAMP):
-	@mkdir -p $(@D)
-	@rm -f $(@D)/cuda-*.o
-	@$(CC) -x c -c -o $@ /dev/null

@@ -122,8 +122,13 @@ class Collector:
             from onramp_lab.guest.machine import why_no_guest
 
             return why_no_guest()
-        if not self._uses_veth and (trial.whole_host or trial.receive == "apart"):
+        needs_veth = trial.whole_host or trial.receive == "apart" or trial.client == "packet"
+        if not self._uses_veth and needs_veth:
             return "it needs the veth network, and the settings name another link"
+        if trial.uses_xdp and not (
+            self._uses_veth or (self.settings.ssh and self.settings.interface)
+        ):
+            return "AF_XDP needs the veth network, or an interface in the settings"
         executor = trial.executor or self.settings.executor
         return self._host_obstacle or transports().get(trial.server) or executors().get(executor)
 

@@ -21,6 +21,9 @@ SERVERS: Arms = {
     "stepped-nomap": Trial("kernel-stepped", serve={"sockmap": "off"}),
     "kernel": Trial("kernel"),
     "kernel-nomap": Trial("kernel", serve={"sockmap": "off"}),
+    "xdp": Trial("xdp"),
+    "xdp-in-place": Trial("xdp", serve={"in-place": "on"}),
+    "lwip": Trial("xdp-lwip"),
 }
 TRANSPORTS = ("epoll", "uring", "stepped", "kernel")
 # A smoke test shortens the window, unless a probe depends on its length.

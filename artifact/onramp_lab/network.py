@@ -100,13 +100,15 @@ class End:
         )
 
 
-def join(near: Namespace, near_ip: str, far: Namespace, far_ip: str) -> tuple[End, End]:
+def join(
+    near: Namespace, near_ip: str, far: Namespace, far_ip: str, queues: int = 1
+) -> tuple[End, End]:
     # The names differ across processes, since a NAPI thread is found by its name.
     stem = f"o{os.getpid():x}{next(_link_numbers) % 16:x}"
     ends = End(near, f"{stem}a", near_ip), End(far, f"{stem}b", far_ip)
-    queues = ("numtxqueues", "1", "numrxqueues", "1")
-    peer = ("peer", "name", ends[1].interface, *queues, "netns", far.path)
-    near.run("ip", "link", "add", ends[0].interface, *queues, "type", "veth", *peer)
+    sizes = ("numtxqueues", str(queues), "numrxqueues", str(queues))
+    peer = ("peer", "name", ends[1].interface, *sizes, "netns", far.path)
+    near.run("ip", "link", "add", ends[0].interface, *sizes, "type", "veth", *peer)
     for end in ends:
         end.namespace.run("ip", "address", "add", f"{end.ip}/24", "dev", end.interface)
         end.namespace.run("ip", "link", "set", end.interface, "up")
@@ -122,23 +124,24 @@ class Network:
 
 
 @contextmanager
-def direct_network() -> Iterator[Network]:
+def direct_network(queues: int = 1) -> Iterator[Network]:
     with ExitStack() as cleanup:
-        server, client = join(Namespace(cleanup), SERVER_IP, Namespace(cleanup), CLIENT_IP)
+        server, client = join(Namespace(cleanup), SERVER_IP, Namespace(cleanup), CLIENT_IP, queues)
         client.set_offloads(*CLIENT_OFFLOADS)
         yield Network(server, client)
 
 
 @contextmanager
-def lossy_network(loss_percent: int) -> Iterator[Network]:
+def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
     """A router drops packets both ways. A sender's TCP would notice a drop on its own host."""
     with ExitStack() as cleanup:
         router = Namespace(cleanup)
-        server, inner = join(Namespace(cleanup), SERVER_IP, router, CLIENT_IP)
+        server, inner = join(Namespace(cleanup), SERVER_IP, router, CLIENT_IP, queues)
         client, outer = join(Namespace(cleanup), ROUTED_CLIENT_IP, router, ROUTER_IP)
         for end, gateway in ((server, inner), (client, outer)):
             gateway.set_offloads("gro", "off")
             end.namespace.run("ip", "route", "add", "default", "via", gateway.ip)
+        inner.set_offloads(*CLIENT_OFFLOADS)
         with router.entered():
             Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         rules = f"""table ip loss {{

@@ -41,6 +41,9 @@ class Testbed:
     # The kernel threads that do each side's receive work.
     server_napi: list[int] = field(default_factory=list)
     client_napi: list[int] = field(default_factory=list)
+    # Where AF_XDP may attach. Empty where it may not.
+    server_interface: str = ""
+    client_interface: str = ""
 
     @property
     def executor(self) -> str:
@@ -74,6 +77,8 @@ class VethTestbed(Testbed):
         threads = [network.server.start_napi_thread()], [network.client.start_napi_thread()]
         super().__init__(settings, Placement.on(settings.cpus), network.server.ip, *threads)
         self.network = network
+        self.server_interface = network.server.interface
+        self.client_interface = network.client.interface
 
     def describe(self) -> dict[str, Any]:
         offloads = {"both": " ".join(OFFLOADS), "client": " ".join(CLIENT_OFFLOADS)}
@@ -95,12 +100,13 @@ class VethTestbed(Testbed):
 
 
 class RemoteTestbed(Testbed):
-    """The generator runs on a second machine. The interface is read, and never changed."""
+    """The generator runs on a second machine. The interface's settings are never changed."""
 
     def __init__(self, settings: Settings) -> None:
         threads = napi_threads(settings.interface) if settings.interface else []
         placement = Placement.on(settings.cpus, local_client=False)
         super().__init__(settings, placement, settings.server_address, threads)
+        self.server_interface = settings.interface
 
     def describe(self) -> dict[str, Any]:
         interface = self.settings.interface

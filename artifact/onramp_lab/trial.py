@@ -30,6 +30,10 @@ class Trial:
     function: str = "gemm"
     rate: float = 0  # calls a second; 0 is a closed loop
     connections: int = 128
+    depth: int = 1  # in a closed loop: calls out on each connection
+    payload: int = 256  # for echo
+    client: Literal["socket", "packet"] = "socket"
+    xdp_mode: str = "auto"  # for an xdp server and for the packet client
     work: int = 1
     executor: str = ""  # by default the testbed's
     service_us: int = 100  # how long the external executor holds each turn's results back
@@ -45,6 +49,10 @@ class Trial:
     duration_s: float = 0.5
     seed: int = 1
 
+    @property
+    def uses_xdp(self) -> bool:
+        return self.server.startswith("xdp")
+
 
 def _executor_of(trial: Trial, testbed: Testbed) -> str:
     return "none" if trial.server == "floor" else trial.executor or testbed.executor
@@ -58,6 +66,8 @@ def _start_server(trial: Trial, testbed: Testbed, socket: Path) -> Server:
         work = trial.gpu_work if trial.gpu_work and executor.startswith("cuda") else trial.work
         flags = {"transport": trial.server, "listen": address, "work": work} | trial.serve
         flags |= {"executor": executor, "executor-socket": str(socket)}
+        if trial.uses_xdp:
+            flags |= {"interface": testbed.server_interface, "xdp-mode": trial.xdp_mode}
         command = [program_for(trial.patch), "serve", *(f"--{k}={v}" for k, v in flags.items())]
     with testbed.server_side():
         return Server(command, {testbed.placement.server})
@@ -89,6 +99,9 @@ def _generator_flags(scene: Scene, trial: Trial) -> Command:
     flags = {"connect": scene.server.address, "function": trial.function, "rate": trial.rate}
     flags |= {"connections": trial.connections, "seed": trial.seed}
     flags |= {"warmup": trial.warmup_s, "duration": trial.duration_s}
+    flags |= {"depth": trial.depth, "payload": trial.payload}
+    if trial.client == "packet":
+        flags |= {"interface": scene.testbed.client_interface, "xdp-mode": trial.xdp_mode}
     switches = ["--json", "--mark-window"]
     if scene.testbed.placement.client is not None:
         flags["server-pid"] = scene.server.pid
@@ -152,8 +165,12 @@ def _window(
 def _check_mechanism(trial: Trial, result: Result) -> None:
     counters = result["counters"]
     sockmap = trial.server.startswith("kernel") and trial.serve.get("sockmap") != "off"
-    if counters["results"] < result["correct"]:
+    if counters["frames" if trial.function == "ping" else "results"] < result["correct"]:
         raise LabError(f"the server's counters do not account for the replies: {counters}")
+    if trial.uses_xdp and counters["frames_in"] < counters["receives"] / 2:
+        raise LabError(f"AF_XDP did not carry the requests: {counters}")
+    if result["correct"] and ("in-place" in trial.serve) != (counters.get("lent_frames", 0) > 0):
+        raise LabError(f"{trial.server} did not read in place as it was told to: {counters}")
     if result["correct"] and sockmap != (counters["sockmap_frames"] > 0):
         raise LabError(f"{trial.server} did not use sockmap as it was told to: {counters}")
 

@@ -27,7 +27,7 @@ int flag_set(const struct flag *flag, const char *text, struct error *error)
 		return set_number(flag, text, error);
 	if (flag->text)
 		*flag->text = text;
-	else if (!flag->argument || strcasecmp(text, "on") == 0)
+	else if (!text || strcasecmp(text, "on") == 0)
 		*flag->on = true;
 	else if (strcasecmp(text, "off") == 0)
 		*flag->on = false;

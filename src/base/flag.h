@@ -14,7 +14,7 @@ struct flag {
 	const char **text;
 	uint32_t *number;
 	double *real;
-	bool *on; /* with an argument it takes "on" or "off" */
+	bool *on; /* it takes "on" or "off". A switch needs neither */
 	double min;
 	double max;
 };

@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/prctl.h>
 
 #include "base/system.h"
@@ -14,11 +13,12 @@
 
 enum {
 	/* Sends, or receives, before the other kind gets a turn. */
-	BURST = 64,
+	BURST = CARRIER_EVENTS_MAX,
 };
 
 const struct bench_options bench_defaults = {
 	.connect = DEFAULT_ADDRESS,
+	.xdp_mode = "auto",
 	.function = "gemm",
 	.payload = 256,
 	.connections = 128,
@@ -118,23 +118,24 @@ static void refill(struct run *run, struct peer *peer, uint32_t calls)
 
 static void wait_and_receive(struct run *run, uint64_t deadline_ns)
 {
-	struct epoll_event events[BURST];
+	struct peers *peers = &run->peers;
+	struct carrier_event events[BURST];
 	uint64_t time_ns = now_ns();
-	struct timespec wait;
 	int count;
 
 	deadline_ns = earlier(deadline_ns, next_call_ns(run));
 	if (run->has_executor && run->tally.outstanding > 0)
 		deadline_ns = earlier(deadline_ns, run->executor_due_ns);
-	wait = timespec_of(deadline_ns > time_ns ? deadline_ns - time_ns : 0);
-	count = epoll_pwait2(run->peers.epoll, events, BURST, &wait, NULL);
+	count = peers->carrier->wait(peers->carrier_state,
+	                             deadline_ns > time_ns ? deadline_ns - time_ns : 0, events,
+	                             BURST);
 	for (int i = 0; i < count; i++) {
-		struct peer *peer = events[i].data.ptr;
+		struct peer *peer = &peers->all[events[i].peer];
 
-		if (events[i].events & ~EPOLLOUT)
-			refill(run, peer, peer_receive(&run->peers, peer));
-		if (events[i].events & EPOLLOUT)
-			peer_flush(&run->peers, peer);
+		if (events[i].readable)
+			refill(run, peer, peer_receive(peers, peer));
+		if (events[i].writable)
+			peer_flush(peers, peer);
 	}
 }
 
@@ -194,6 +195,8 @@ static json_t *describe_run(struct run *run)
 		options->connections, "rate", options->rate, "depth",
 		options->rate > 0 ? 0 : options->depth, "seed", (json_int_t)options->seed);
 
+	if (run->peers.carrier->report)
+		run->peers.carrier->report(run->peers.carrier_state, result);
 	if (run->has_executor)
 		json_object_set_new(result, "held_back_us", json_integer(options->service_us));
 	json_object_update_new(result,
@@ -220,7 +223,7 @@ static int prepare(struct run *run, struct error *error)
 		run->has_executor = !status;
 	}
 	if (!status)
-		status = peers_open(&run->peers, &address, options->connections, error);
+		status = peers_open(&run->peers, options, &address, error);
 	return status ? status : cpu_meter_open(&run->meter, options, error);
 }
 
@@ -235,7 +238,6 @@ int bench_run(const struct bench_options *options, json_t **result, struct error
 	run->options = options;
 	run->peers.workload = &run->workload;
 	run->peers.tally = &run->tally;
-	run->peers.epoll = -1;
 	status = prepare(run, error);
 	if (!status) {
 		generate(run);

@@ -9,6 +9,8 @@
 
 struct bench_options {
 	const char *connect;
+	const char *interface; /* for the packet client */
+	const char *xdp_mode;
 	const char *function;
 	uint32_t payload; /* for echo */
 	bool bare;        /* the server only returns the bytes that it gets */

@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 
 #include "base/system.h"
 
-#define CONNECT_TIMEOUT_MS 10000
 #define ERROR_TEXT_MAX 1024
 
 static uint32_t smaller(uint32_t a, uint32_t b)
@@ -15,31 +13,28 @@ static uint32_t smaller(uint32_t a, uint32_t b)
 	return a < b ? a : b;
 }
 
-int peers_open(struct peers *peers, const struct address *address, uint32_t count,
-               struct error *error)
+int peers_open(struct peers *peers, const struct bench_options *options,
+               const struct address *address, struct error *error)
 {
+	uint32_t count = options->connections;
 	uint32_t len = peers->workload->len;
 
 	peers->reply_max = FRAME_HEADER_LEN + (len > ERROR_TEXT_MAX ? len : ERROR_TEXT_MAX);
 	peers->all = calloc(count, sizeof(*peers->all));
 	peers->partials = calloc(count, peers->reply_max);
 	peers->calls = calloc(CALLS_MAX, sizeof(*peers->calls));
-	peers->epoll = epoll_create1(EPOLL_CLOEXEC);
-	if (!peers->all || !peers->partials || !peers->calls || peers->epoll < 0)
+	if (!peers->all || !peers->partials || !peers->calls)
 		return error_system(error, -errno, "prepare %u connections", count);
-	while (peers->count < count) {
-		struct peer *peer = &peers->all[peers->count];
-		struct epoll_event event = {.events = EPOLLIN, .data.ptr = peer};
+	for (; peers->count < count; peers->count++)
+		peers->all[peers->count].partial =
+			peers->partials + (size_t)peers->count * peers->reply_max;
+	peers->carrier = options->interface ? &packet_carrier : &socket_carrier;
+	return peers->carrier->open(&peers->carrier_state, options, address, error);
+}
 
-		peer->partial = peers->partials + (size_t)peers->count * peers->reply_max;
-		peer->fd = client_connect(address, CONNECT_TIMEOUT_MS, error);
-		if (peer->fd < 0)
-			return peer->fd;
-		peers->count++;
-		if (epoll_ctl(peers->epoll, EPOLL_CTL_ADD, peer->fd, &event))
-			return error_system(error, -errno, "watch connection %u", peers->count);
-	}
-	return 0;
+static uint32_t number_of(const struct peers *peers, const struct peer *peer)
+{
+	return (uint32_t)(peer - peers->all);
 }
 
 void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, uint64_t time_ns)
@@ -47,7 +42,7 @@ void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, u
 	struct pending_call *call = peers->free_calls;
 
 	tally_begin(peers->tally, scheduled_ns, time_ns);
-	if (peer->fd < 0 || (!call && peers->calls_touched == CALLS_MAX)) {
+	if (peer->has_failed || (!call && peers->calls_touched == CALLS_MAX)) {
 		tally_end(peers->tally, scheduled_ns, time_ns, FATE_UNSENT);
 		return;
 	}
@@ -86,7 +81,7 @@ void peer_give_up(struct peers *peers, struct peer *peer)
 	while (peer->first)
 		end_first(peers, peer, time_ns, FATE_UNSENT);
 	peer->unsent = NULL;
-	close_fd(&peer->fd);
+	peer->has_failed = true;
 }
 
 /* Copies what is left of a part after `skip` bytes, as far as the scratch buffer has room. */
@@ -110,8 +105,13 @@ static uint32_t render_unsent(struct peers *peers, const struct peer *peer)
 	for (const struct pending_call *call = peer->unsent; call && used < PEER_SCRATCH;
 	     call = call->next) {
 		struct frame_header header = {
-			FRAME_MAGIC,   FRAME_CALL, 0,        workload->function.id,
-			workload->len, 0,          call->id,
+			FRAME_MAGIC,
+			workload->request_type,
+			0,
+			workload->function.id,
+			workload->len,
+			0,
+			call->id,
 		};
 
 		append(peers, &used, &skip, &header, sizeof(header));
@@ -120,34 +120,31 @@ static uint32_t render_unsent(struct peers *peers, const struct peer *peer)
 	return used;
 }
 
-static void set_blocked(struct peers *peers, struct peer *peer, bool blocked)
+static void fail(struct peers *peers, struct peer *peer)
 {
-	struct epoll_event event = {.events = EPOLLIN | (blocked ? EPOLLOUT : 0), .data.ptr = peer};
-
-	if (blocked != peer->blocked)
-		epoll_ctl(peers->epoll, EPOLL_CTL_MOD, peer->fd, &event);
-	peer->blocked = blocked;
+	peer_give_up(peers, peer);
+	peers->carrier->hang_up(peers->carrier_state, number_of(peers, peer));
 }
 
 void peer_flush(struct peers *peers, struct peer *peer)
 {
 	uint32_t frame_len = FRAME_HEADER_LEN + peers->workload->len;
 
-	while (peer->unsent) {
-		ssize_t sent = send(peer->fd, peers->scratch, render_unsent(peers, peer),
-		                    MSG_DONTWAIT | MSG_NOSIGNAL);
+	for (peer->blocked = false; peer->unsent && !peer->blocked;) {
+		uint32_t len = render_unsent(peers, peer);
+		int sent = peers->carrier->send(peers->carrier_state, number_of(peers, peer),
+		                                peers->scratch, len);
 
-		if (sent < 0 && errno != EAGAIN) {
-			peer_give_up(peers, peer);
+		if (sent < 0 && sent != -EAGAIN) {
+			fail(peers, peer);
 			return;
 		}
-		if (sent < 0)
-			break;
-		for (peer->unsent_offset += sent; peer->unsent && peer->unsent_offset >= frame_len;
+		peer->blocked = sent != (int)len;
+		for (peer->unsent_offset += sent > 0 ? sent : 0;
+		     peer->unsent && peer->unsent_offset >= frame_len;
 		     peer->unsent_offset -= frame_len)
 			peer->unsent = peer->unsent->next;
 	}
-	set_blocked(peers, peer, peer->unsent != NULL);
 }
 
 /* Returns how many calls the reply ended. One that it has overtaken was dropped, and is wrong. */
@@ -192,7 +189,7 @@ static uint32_t parse(struct peers *peers, struct peer *peer, const char *bytes,
 		if (header.magic != FRAME_MAGIC ||
 		    header.length > peers->reply_max - FRAME_HEADER_LEN) {
 			match(peers, peer, &(struct frame_header){0}, bytes, time_ns);
-			peer_give_up(peers, peer);
+			fail(peers, peer);
 			return 0;
 		}
 		if (len < FRAME_HEADER_LEN + header.length)
@@ -211,20 +208,20 @@ uint32_t peer_receive(struct peers *peers, struct peer *peer)
 {
 	char *buffer = peer->partial_len ? peer->partial : peers->scratch;
 	uint32_t room = peer->partial_len ? peers->reply_max - peer->partial_len : PEER_SCRATCH;
-	ssize_t got = recv(peer->fd, buffer + peer->partial_len, room, MSG_DONTWAIT);
+	int got = peers->carrier->receive(peers->carrier_state, number_of(peers, peer),
+	                                  buffer + peer->partial_len, room);
 
 	if (got > 0)
 		return parse(peers, peer, buffer, peer->partial_len + got);
-	if (got == 0 || errno != EAGAIN)
-		peer_give_up(peers, peer);
+	if (got != -EAGAIN)
+		fail(peers, peer);
 	return 0;
 }
 
 void peers_close(struct peers *peers)
 {
-	for (uint32_t i = 0; i < peers->count; i++)
-		close_fd(&peers->all[i].fd);
-	close_fd(&peers->epoll);
+	if (peers->carrier_state)
+		peers->carrier->close(peers->carrier_state);
 	free(peers->all);
 	free(peers->partials);
 	free(peers->calls);

@@ -1,6 +1,7 @@
 /* The generator's connections: they send calls, and match and check the replies. */
 #pragma once
 
+#include "bench/carrier.h"
 #include "bench/tally.h"
 #include "bench/workload.h"
 
@@ -17,7 +18,7 @@ struct pending_call {
 };
 
 struct peer {
-	int fd; /* -1 once it has failed */
+	bool has_failed;
 	bool blocked;
 	struct pending_call *first;
 	struct pending_call *last;
@@ -30,7 +31,8 @@ struct peer {
 struct peers {
 	const struct workload *workload;
 	struct tally *tally;
-	int epoll;
+	const struct carrier *carrier;
+	void *carrier_state;
 	uint32_t count;
 	struct peer *all;
 	uint32_t reply_max;
@@ -42,13 +44,12 @@ struct peers {
 	char scratch[PEER_SCRATCH];
 };
 
-/* Each connection's epoll event carries its struct peer. */
-int peers_open(struct peers *peers, const struct address *address, uint32_t count,
-               struct error *error);
+int peers_open(struct peers *peers, const struct bench_options *options,
+               const struct address *address, struct error *error);
 void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, uint64_t time_ns);
 void peer_flush(struct peers *peers, struct peer *peer);
 /* Returns how many calls ended. */
 uint32_t peer_receive(struct peers *peers, struct peer *peer);
-/* Closes it, and counts whatever it still had outstanding as failed. */
+/* Stops using it, and counts whatever it still had outstanding as failed. */
 void peer_give_up(struct peers *peers, struct peer *peer);
 void peers_close(struct peers *peers);

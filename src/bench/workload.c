@@ -57,12 +57,17 @@ static int choose_function(struct workload *workload, const struct bench_options
                            const struct address *address, struct error *error)
 {
 	struct function_info *function = &workload->function;
+	bool is_ping = strcasecmp(options->function, "ping") == 0;
 	int fd;
 	int status;
 
-	workload->reply_type = options->bare ? FRAME_CALL : FRAME_RESULT;
-	if (options->bare) {
-		*function = (struct function_info){.id = FUNCTION_ECHO, .name = "echo"};
+	workload->request_type = is_ping ? FRAME_PING : FRAME_CALL;
+	workload->reply_type = is_ping ? FRAME_PONG : FRAME_RESULT;
+	if (options->bare)
+		workload->reply_type = workload->request_type;
+	if (is_ping || options->bare) {
+		*function = is_ping ? (struct function_info){.name = "ping"}
+		                    : (struct function_info){.id = FUNCTION_ECHO, .name = "echo"};
 		return 0;
 	}
 	fd = client_connect(address, DESCRIBE_TIMEOUT_MS, error);
@@ -73,7 +78,8 @@ static int choose_function(struct workload *workload, const struct bench_options
 	if (status)
 		return status;
 	if (function->id < FUNCTION_ECHO || function->id > FUNCTION_FFT)
-		return error_set(error, -EINVAL, "bench can check echo, gemm and fft, but not %s",
+		return error_set(error, -EINVAL,
+		                 "bench can check ping, echo, gemm and fft, but not %s",
 		                 function->name);
 	if (!function->floats && options->payload > function->max_payload)
 		return error_set(error, -EINVAL, "--payload is over the server's limit of %u bytes",
@@ -111,6 +117,8 @@ int workload_open(struct workload *workload, const struct bench_options *options
 	if (status)
 		return status;
 	workload->len = function->floats ? function->floats * sizeof(float) : options->payload;
+	if (workload->request_type == FRAME_PING)
+		workload->len = 0;
 	operations = function->floats ? (double)function->floats * function->size
 	                              : 8.0 * workload->len + 1;
 	if (operations > REFERENCE_OPERATIONS_MAX)

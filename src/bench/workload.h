@@ -6,6 +6,7 @@
 
 struct workload {
 	struct function_info function;
+	uint8_t request_type;
 	uint8_t reply_type;
 	uint32_t len; /* of an input, and of its output */
 	uint32_t variants;

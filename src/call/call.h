@@ -28,6 +28,11 @@ static inline uint32_t input_of(const struct request *request)
 	return output_of(request) + ROUND_UP(request->output_len, CACHE_LINE);
 }
 
+static inline bool is_lent(const struct request *request)
+{
+	return HAS_LOANS && request->lent_input;
+}
+
 static inline uint32_t credit_cost(bool is_large)
 {
 	return is_large ? CALL_CREDIT : 1;

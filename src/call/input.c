@@ -100,6 +100,8 @@ LOCAL_SUBPROGRAM int admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 	request->output_len = output_len;
 	request->unsent_len = 0;
 	request->answered = false;
+	if (HAS_LOANS)
+		request->lent_input = 0;
 	return true;
 }
 
@@ -178,13 +180,27 @@ bool protocol_is_mid_frame(const struct conn *conn)
 	return conn->call.header_len > 0;
 }
 
+static void take_payload(struct loop *loop, struct conn *conn, uint32_t offset, uint32_t len)
+{
+	struct request *request = request_at(loop, conn->call.incoming);
+	uint32_t target = 0;
+
+	/* A refused frame has no room, and its payload is passed over. */
+	if (protocol_direct_room(loop, conn, &target)) {
+		if (loan_is_possible(loop, offset) && len == request->input_len)
+			request->lent_input = offset;
+		else
+			REGION_COPY(loop, target, offset, len);
+	}
+	protocol_direct_input(loop, conn, len);
+}
+
 /* Goes as far as it can in one frame, and returns the bytes that it consumed. */
 LOCAL_SUBPROGRAM int parse_step(struct loop *loop NONNULL, struct conn *conn NONNULL,
                                 uint32_t offset, uint32_t len)
 {
 	struct call_conn *call = &conn->call;
 	uint32_t used = 0;
-	uint32_t target = 0;
 	uint32_t part;
 
 	if (call->header_len < FRAME_HEADER_LEN) {
@@ -195,11 +211,8 @@ LOCAL_SUBPROGRAM int parse_step(struct loop *loop NONNULL, struct conn *conn NON
 	conn->paused = !call->incoming && !admit(loop, conn);
 	if (conn->paused)
 		return (int)used;
-	/* A refused frame has no room, and its payload is passed over. */
 	part = min_u32(len - used, call->payload_left);
-	if (protocol_direct_room(loop, conn, &target))
-		REGION_COPY(loop, target, offset + used, part);
-	protocol_direct_input(loop, conn, part);
+	take_payload(loop, conn, offset + used, part);
 	return (int)(used + part);
 }
 

@@ -36,7 +36,7 @@ static void submit(struct loop *loop, struct request *request)
 	slot->generation++;
 	slot->cancel = 0;
 	slot->function = request->function;
-	slot->input = input_of(request);
+	slot->input = is_lent(request) ? request->lent_input : input_of(request);
 	slot->input_len = request->input_len;
 	slot->output = output_of(request);
 	slot->output_len = request->output_len;
@@ -55,6 +55,8 @@ SUBPROGRAM int queue_add(struct loop *loop NONNULL, struct request *request NONN
 	request->queued = true;
 	request->queued_ms = loop->now_ms;
 	call->unanswered++;
+	if (is_lent(request))
+		loan_hold(loop, request->lent_input);
 	if (call->slots.available > 0 && !call->first_pending) {
 		submit(loop, request);
 		return 0;
@@ -94,6 +96,8 @@ static void leave_queue(struct loop *loop, struct request *request)
 {
 	request->queued = false;
 	request->slot = 0;
+	if (is_lent(request))
+		loan_release(loop, request->lent_input);
 	request_free_if_unheld(loop, request);
 }
 

@@ -55,6 +55,7 @@ struct request {
 	uint32_t next_pending;
 	uint32_t slot;
 	uint32_t queued_ms;
+	uint32_t lent_input; /* where the input lies in a packet buffer, or 0 if it was copied */
 	uint16_t function;
 	bool is_large;
 	bool queued; /* the queue holds it: it waits for a slot, or has one */

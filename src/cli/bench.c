@@ -78,7 +78,11 @@ static bool parse(struct bench_options *options, int argc, char **argv)
 	bool mark = false;
 	const struct flag flags[] = {
 		{"connect", "ADDR:PORT", "the server", .text = &options->connect},
-		{"function", "NAME", "echo, gemm or fft", .text = &options->function},
+		{"function", "NAME", "ping, echo, gemm or fft", .text = &options->function},
+		{"interface", "NAME", "be a packet client: use our own TCP, on AF_XDP there",
+	         .text = &options->interface},
+		{"xdp-mode", "MODE", "its mode: native, generic or auto",
+	         .text = &options->xdp_mode},
 		{"payload", "BYTES", "echo's input", .number = &options->payload, .max = 64 << 20},
 		{"connections", "N", "connections", .number = &options->connections, .min = 1,
 	         .max = 1 << 20},

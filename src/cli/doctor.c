@@ -4,6 +4,7 @@
 
 #include "bench/bench.h"
 #include "cli/cli.h"
+#include "cli/private_link.h"
 #include "server/parts.h"
 #include "server/server.h"
 
@@ -29,22 +30,40 @@ static int check_replies(const struct server *server, const char *function, stru
 	return status;
 }
 
+static int serve_and_check(const struct server_options *options, const struct private_link *link,
+                           struct error *error)
+{
+	struct server *server;
+	int status = server_start(&server, options, error);
+
+	if (status)
+		return status;
+	status = link ? private_link_enter_client(link, error) : 0;
+	if (!status)
+		status = check_replies(server, "gemm", error);
+	if (!status)
+		status = check_replies(server, "fft", error);
+	server_destroy(server);
+	return status;
+}
+
 static int try_server(const char *transport, const char *executor, struct error *error)
 {
 	struct server_options options = server_defaults;
-	struct server *server;
+	struct private_link link;
 	int status;
 
 	options.transport = transport;
 	options.executor = executor;
 	options.listen = "127.0.0.1:0";
-	status = server_start(&server, &options, error);
-	if (status)
-		return status;
-	status = check_replies(server, "gemm", error);
+	if (!find_transport(transport, error)->site_open)
+		return serve_and_check(&options, NULL, error);
+	options.interface = PRIVATE_INTERFACE;
+	options.listen = PRIVATE_ADDRESS ":0";
+	status = private_link_open(&link, error);
 	if (!status)
-		status = check_replies(server, "fft", error);
-	server_destroy(server);
+		status = serve_and_check(&options, &link, error);
+	private_link_close(&link);
 	return status;
 }
 
@@ -75,11 +94,10 @@ int doctor_command(int argc, char **argv)
 	const struct usage usage = {
 		"onramp doctor",
 		NULL,
-		"Serves checked calls on loopback with each transport and executor, and from a "
-		"GPU\n"
-		"with each kind of region. For each that fails, says why and what to do. Exits "
-		"with 1\n"
-		"if the default server cannot run.",
+		"Serves checked calls with each transport and executor, and from a GPU with\n"
+		"each kind of region. It uses loopback, and for AF_XDP a private veth pair.\n"
+		"For each that fails, says why and what to do. Exits with 1 if the default\n"
+		"server cannot run.",
 		"  onramp doctor\n  sudo onramp doctor --json\n",
 		flags,
 	};

@@ -64,9 +64,10 @@ int parse_flags(const struct usage *usage, int argc, char **argv)
 	int code;
 
 	for (int i = 0; i < FLAGS_MAX && usage->flags[i].name; i++)
-		options[i + 1] =
-			(struct option){usage->flags[i].name, usage->flags[i].argument != NULL,
-		                        NULL, FIRST_FLAG_CODE + i};
+		options[i + 1] = (struct option){usage->flags[i].name,
+		                                 usage->flags[i].argument ? required_argument
+		                                                          : optional_argument,
+		                                 NULL, FIRST_FLAG_CODE + i};
 	while ((code = getopt_long(argc, argv, ":h", options, NULL)) != -1) {
 		if (code == 'h')
 			print_help(usage);

@@ -20,7 +20,8 @@ static void parse(struct server_options *options, int argc, char **argv)
 		"SIGUSR1, and the exit, print the counters as a line of JSON.",
 		"  onramp serve\n"
 		"  onramp serve --transport uring --threads 4 --listen 0.0.0.0:7070\n"
-		"  sudo onramp serve --transport kernel-stepped --executor cuda\n",
+		"  sudo onramp serve --transport kernel-stepped --executor cuda\n"
+		"  sudo onramp serve --transport xdp --interface eth0 --listen 0.0.0.0:7070\n",
 		flags,
 	};
 
@@ -29,6 +30,27 @@ static void parse(struct server_options *options, int argc, char **argv)
 	parse_flags(&usage, argc, argv);
 	if (verbose)
 		be_verbose();
+}
+
+static void warn(const char *text)
+{
+	fprintf(stderr, "onramp: %s.\n", text);
+}
+
+static void announce(const struct server *server)
+{
+	const struct server_options *options = server_options(server);
+	char link[128] = "";
+
+	if (*server_link(server))
+		snprintf(link, sizeof(link), " on %s [%s]", options->interface,
+		         server_link(server));
+	fprintf(stderr,
+	        "onramp: listening on %s (transport %s%s, executor %s%s%s, "
+	        "%u x %u connections and %u slots)\n",
+	        server_address(server)->text, options->transport, link, options->executor,
+	        *server_device(server) ? " on " : "", server_device(server), options->threads,
+	        options->connections, options->slots);
 }
 
 static void print_report(const struct server *server)
@@ -76,6 +98,7 @@ int serve_command(int argc, char **argv)
 	int status;
 
 	parse(&options, argc, argv);
+	options.warn = warn;
 	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGTERM);
@@ -87,15 +110,7 @@ int serve_command(int argc, char **argv)
 	                     : server_start(&server, &options, &error);
 	if (status || signals < 0)
 		return fail(&error);
-	options = *server_options(server);
-	fprintf(stderr,
-	        "onramp: listening on %s (transport %s, executor %s%s%s, %u x %u connections and "
-	        "%u "
-	        "slots)\n",
-	        server_address(server)->text, options.transport, options.executor,
-	        *server_device(server) ? " on " : "", server_device(server), options.threads,
-	        options.connections, options.slots);
-
+	announce(server);
 	serve_until_stopped(server, signals);
 	/* A second signal ends the process without waiting for the drain. */
 	sigdelset(&handled, SIGUSR1);

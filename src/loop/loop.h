@@ -9,6 +9,7 @@
 
 #include "call/state.h"
 #include "loop/counters.h"
+#include "loop/loan.h"
 #include "region/layout.h"
 
 enum {
@@ -66,10 +67,12 @@ struct conn {
 	uint32_t input_since_ms;
 	uint32_t send_since_ms;
 
-	/* Under sockmap: the socket's cookie, and the bytes that were received from it. */
-	uint64_t cookie;
-	uint32_t received;
-	bool announced; /* `readable` is kept up to date, so no receive has to wait on it */
+	union {
+		uint64_t cookie; /* under sockmap, the socket's */
+		void *flow;      /* under AF_XDP, the TCP stack's */
+	};
+	uint32_t received; /* under sockmap: the bytes that were received from the socket */
+	bool announced;    /* `readable` is kept up to date, so no receive has to wait on it */
 	bool hung_up;
 } CACHE_ALIGNED;
 
@@ -118,6 +121,8 @@ struct loop {
 	uint32_t rx_lent; /* receive buffers that the transport has handed to the kernel */
 	uint32_t open_count;
 	bool accept_paused;
+	uint32_t transport_buffers;
+	struct loans loans;
 
 	uint32_t swept_ms;
 	bool sweep_unfinished;
@@ -186,6 +191,41 @@ static inline bool loop_can_accept(const struct loop *loop)
 static inline bool loop_is_done(const struct loop *loop)
 {
 	return loop->stage != LOOP_SERVING && loop->open_count == 0;
+}
+
+static inline bool loan_is_possible(const struct loop *loop, uint32_t offset)
+{
+	return HAS_LOANS && loop->loans.are_offered && offset % LOAN_ALIGNMENT == 0;
+}
+
+/* These two take the offset of any byte in the buffer. */
+static inline void loan_hold(struct loop *loop, uint32_t offset)
+{
+	loop->loans.made +=
+		RECORD(loop, struct loan, offset - offset % LOAN_STRIDE)->holders++ == 0;
+}
+
+static inline void loan_release(struct loop *loop, uint32_t offset)
+{
+	struct loan *loan = RECORD(loop, struct loan, offset - offset % LOAN_STRIDE);
+
+	if (--loan->holders > 0)
+		return;
+	loan->next_returned = loop->loans.first_returned;
+	loop->loans.first_returned = offset - offset % LOAN_STRIDE;
+	loop->loans.returned++;
+}
+
+/* A buffer that nobody holds any more, or NULL. */
+static inline struct loan *loan_take_returned(struct loop *loop)
+{
+	struct loan *loan = RECORD(loop, struct loan, loop->loans.first_returned);
+
+	if (loop->loans.returned == 0)
+		return NULL;
+	loop->loans.first_returned = loan->next_returned;
+	loop->loans.returned--;
+	return loan;
 }
 
 /* loop.c. A turn is: set now_ms, report events, loop_turn(), serve `ready`, loop_wait(). */

@@ -26,7 +26,7 @@ struct builder {
 /* Where one loop's parts lie. */
 struct places {
 	uint32_t loop, conns, rx, small, large, slots, submissions, completions;
-	uint32_t rx_data, small_data, large_data;
+	uint32_t rx_data, small_data, large_data, transport_buffers;
 };
 
 static uint64_t power_of_two_above(uint64_t value)
@@ -93,6 +93,8 @@ static struct places place_loop(struct builder *builder)
 	at.rx_data = plan_buffers(plan, (uint64_t)RX_TOTAL * RX_STRIDE);
 	at.small_data = plan_buffers(plan, small * (BUFFER_PREFIX + small_room(builder)));
 	at.large_data = plan_buffers(plan, large * (BUFFER_PREFIX + large_room(builder)));
+	plan->buffers_end = ROUND_UP(plan->buffers_end, REGION_PAGE);
+	at.transport_buffers = plan_buffers(plan, builder->request->buffers_size);
 	return at;
 }
 
@@ -139,6 +141,7 @@ static void init_connections(const struct builder *builder, struct loop *loop,
 	list_init(&loop->linger_deadlines, OFFSET_OF_FIELD(loop, linger_deadlines));
 	loop->first_conn = at->conns;
 	fill_pool(loop, &loop->conns, at->conns, options->connections, sizeof(struct conn));
+	loop->transport_buffers = at->transport_buffers;
 	loop->first_rx = at->rx;
 	fill_pool(loop, &loop->rx, at->rx, RX_BUFFERS, sizeof(*rx));
 	fill_pool(loop, &loop->spare_rx, at->rx + RX_BUFFERS * sizeof(*rx), RX_SPARES, sizeof(*rx));

@@ -10,6 +10,7 @@ struct layout_request {
 	size_t loop_size; /* a transport's own state follows each struct loop */
 	bool doorbells;
 	int (*create_region)(uint64_t size, struct error *error);
+	size_t buffers_size;
 };
 
 /* `loops` gets one pointer for each thread. */

@@ -6,7 +6,7 @@
 #include "loop/loop.h"
 
 enum {
-	SERVER_FLAGS_MAX = 40,
+	SERVER_FLAGS_MAX = 48,
 };
 
 struct server_options {
@@ -14,7 +14,10 @@ struct server_options {
 	const char *executor;
 	const char *listen;
 	const char *executor_socket; /* NULL derives it from the port */
-	uint32_t threads;
+	const char *interface;
+	const char *xdp_mode;
+	bool in_place;
+	uint32_t threads;     /* 0 leaves it to the transport */
 	uint32_t slots;       /* for each loop */
 	uint32_t connections; /* for each loop */
 	uint32_t large_buffers;
@@ -25,6 +28,7 @@ struct server_options {
 	struct timeouts timeouts;
 	struct builtin_options builtins;
 	const struct functions *functions; /* a program's own, or NULL */
+	void (*warn)(const char *text);    /* optional; any of the server's threads may call it */
 };
 
 extern const struct server_options server_defaults;

@@ -5,10 +5,8 @@
 #include "base/system.h"
 
 static const struct transport *const transports[] = {
-	&epoll_transport,
-	&uring_transport,
-	&kernel_transport,
-	&kernel_stepped_transport,
+	&epoll_transport,          &uring_transport, &kernel_transport,
+	&kernel_stepped_transport, &xdp_transport,   &xdp_lwip_transport,
 };
 
 static const struct executor *const executors[] = {

@@ -1,27 +1,23 @@
 #include "server/report.h"
 
-static void add(json_t *report, const char *name, uint64_t value)
-{
-	json_int_t sum = json_integer_value(json_object_get(report, name)) + (json_int_t)value;
-
-	json_object_set_new(report, name, json_integer(sum));
-}
+#include "base/report.h"
 
 /* The loop may be running. Each word is read whole, but they are not from one instant. */
 static void add_loop(json_t *report, const volatile struct loop *loop)
 {
 	const volatile struct call_loop *call = &loop->call;
 
-#define ADD_COUNTER(name) add(report, #name, loop->counters.name);
+#define ADD_COUNTER(name) report_add(report, #name, loop->counters.name);
 	FOR_EACH_COUNTER(ADD_COUNTER)
 #undef ADD_COUNTER
-	add(report, "connections", loop->open_count);
-	add(report, "slots_in_use", call->slots.capacity - call->slots.available);
-	add(report, "buffers_in_use", call->small.capacity - call->small.available);
-	add(report, "buffers_in_use", call->large.capacity - call->large.available);
-	add(report, "buffers_in_use", loop->rx.capacity - loop->rx.available - loop->rx_lent);
-	add(report, "buffers_in_use", loop->spare_rx.capacity - loop->spare_rx.available);
-	add(report, "stalled_loops", call->stalled);
+	report_add(report, "connections", loop->open_count);
+	report_add(report, "slots_in_use", call->slots.capacity - call->slots.available);
+	report_add(report, "buffers_in_use", call->small.capacity - call->small.available);
+	report_add(report, "buffers_in_use", call->large.capacity - call->large.available);
+	report_add(report, "buffers_in_use",
+	           loop->rx.capacity - loop->rx.available - loop->rx_lent);
+	report_add(report, "buffers_in_use", loop->spare_rx.capacity - loop->spare_rx.available);
+	report_add(report, "stalled_loops", call->stalled);
 }
 
 json_t *report_region(const struct region_header *header, struct loop *const *loops)
@@ -30,7 +26,7 @@ json_t *report_region(const struct region_header *header, struct loop *const *lo
 
 	for (uint32_t i = 0; i < header->queue_count; i++)
 		add_loop(report, loops[i]);
-	add(report, "batches", load_acquire(&header->batches));
+	report_add(report, "batches", load_acquire(&header->batches));
 	return report;
 }
 
@@ -42,6 +38,6 @@ void report_device(json_t *report, const struct executor_thread *executor)
 		return;
 	json_object_set_new(report, "device", json_string(executor->device));
 	json_object_set_new(report, "device_bus", json_string(executor->device_bus));
-	add(report, "launch_failures", load_acquire(&header->launch_failures));
-	add(report, "last_launch_error", load_acquire(&header->last_launch_error));
+	report_add(report, "launch_failures", load_acquire(&header->launch_failures));
+	report_add(report, "last_launch_error", load_acquire(&header->last_launch_error));
 }

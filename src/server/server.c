@@ -31,6 +31,8 @@ struct server {
 	const struct transport *transport;
 	const struct executor *executor;
 	struct address address;
+	struct net_site site;
+	char link[64];
 	struct functions functions;
 	struct region region;
 	struct loop *loops[REGION_MAX_QUEUES];
@@ -54,7 +56,6 @@ struct server {
 static int choose_parts(struct server *server, struct error *error)
 {
 	struct server_options *options = &server->options;
-	struct rlimit descriptors;
 
 	server->transport = find_transport(options->transport, error);
 	server->executor = server->transport ? find_executor(options->executor, error) : NULL;
@@ -62,11 +63,27 @@ static int choose_parts(struct server *server, struct error *error)
 		return -EINVAL;
 	options->transport = server->transport->name;
 	options->executor = server->executor->name;
+	return 0;
+}
+
+static int open_site(struct server *server, struct error *error)
+{
+	struct server_options *options = &server->options;
+	struct rlimit descriptors;
+
+	server->site = (struct net_site){.options = options, .address = &server->address};
+	if (server->transport->site_open)
+		return server->transport->site_open(&server->site, error);
+	if (options->interface || options->in_place)
+		return error_set(error, -EINVAL, "--%s is for the xdp transports, and this is %s",
+		                 options->interface ? "interface" : "in-place", options->transport);
+	if (options->threads == 0)
+		options->threads = 1;
 	/* The limit holds for io_uring's descriptor table as well. */
 	if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
 	    descriptors.rlim_cur < options->connections)
 		options->connections = (uint32_t)descriptors.rlim_cur;
-	return 0;
+	return listener_claim(&server->address, error);
 }
 
 static void await(sem_t *semaphore)
@@ -177,7 +194,8 @@ static int start_worker(struct server *server, struct error *error)
 	worker->server = server;
 	worker->net = (struct net_thread){
 		.options = &server->options,
-		.address = &server->address,
+		.site = &server->site,
+		.index = server->started,
 		.region = &server->region,
 		.loop = server->loops[server->started],
 		.doorbell = server->loop_doorbells[server->started],
@@ -203,21 +221,24 @@ static int start(struct server *server, struct error *error)
 	if (status)
 		return status;
 	layout.loop_size = server->transport->loop_size;
+	layout.buffers_size = server->transport->buffers_size;
 	layout.create_region = server->transport->create_region;
 	layout.doorbells = server->executor->doorbells;
 	status = address_parse(&server->address, server->options.listen, error);
 	if (!status)
 		status = server_functions(&server->options, &server->functions, error);
 	if (!status)
-		status = layout_build(&layout, &server->region, server->loops, error);
+		status = open_site(server, error);
 	if (!status)
-		status = listener_claim(&server->address, error);
+		status = layout_build(&layout, &server->region, server->loops, error);
 	if (!status)
 		status = open_doorbells(server, error);
 	if (!status)
 		status = start_executor(server, error);
 	while (!status && server->started < server->options.threads)
 		status = start_worker(server, error);
+	if (!status && server->site.state)
+		server->transport->site_describe(&server->site, server->link, sizeof(server->link));
 	return status;
 }
 
@@ -255,6 +276,11 @@ const struct server_options *server_options(const struct server *server)
 	return &server->options;
 }
 
+const char *server_link(const struct server *server)
+{
+	return server->link;
+}
+
 const char *server_device(const struct server *server)
 {
 	return server->executor_side.device;
@@ -282,11 +308,12 @@ int server_check(const struct server *server, struct error *error)
 json_t *server_report(const struct server *server)
 {
 	json_t *report = report_region(server->region.header, server->loops);
-	json_int_t entries = 0;
 
-	for (uint32_t i = 0; i < server->started && server->transport->map_entries; i++)
-		entries += server->transport->map_entries(&server->workers[i].net);
-	json_object_set_new(report, "map_entries", json_integer(entries));
+	report_add(report, "map_entries", 0);
+	for (uint32_t i = 0; i < server->started && server->transport->report; i++)
+		server->transport->report(&server->workers[i].net, report);
+	if (server->link[0])
+		json_object_set_new(report, "xdp_mode", json_string(server->link));
 	report_device(report, &server->executor_side);
 	return report;
 }
@@ -323,6 +350,8 @@ void server_destroy(struct server *server)
 		pthread_join(server->workers[i].thread, NULL);
 		close_fd(&server->workers[i].net.listener);
 	}
+	if (server->site.state)
+		server->transport->site_close(&server->site);
 	if (server->executor_side.options)
 		server->executor->close(&server->executor_side);
 	for (size_t i = 0; i < REGION_MAX_QUEUES; i++)

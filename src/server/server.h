@@ -17,6 +17,8 @@ int server_start(struct server **result, const struct server_options *options, s
 const struct address *server_address(const struct server *server);
 /* The options in force: the connection limit may be lower than was asked for. */
 const struct server_options *server_options(const struct server *server);
+/* How an AF_XDP transport is attached, as "native, copy", or "". */
+const char *server_link(const struct server *server);
 /* The accelerator's name, or "" if the executor uses none. */
 const char *server_device(const struct server *server);
 /* These become readable when a loop, or the executor, has failed. server_check() says why. */

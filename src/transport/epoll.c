@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 
 #include "base/system.h"
-#include "loop/protocol.h"
+#include "transport/stream.h"
 #include "transport/transport.h"
 
 /* An event's tag is a connection's offset, or one of these. */
@@ -109,33 +109,19 @@ static void send_replies(struct loop *loop, struct conn *conn)
 	                            : syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL)));
 }
 
-static bool should_receive(const struct conn *conn, int want)
+static void end_sending(struct loop *loop, struct conn *conn)
 {
-	return (want & WANT_RECEIVE) && conn->readable;
+	(void)loop;
+	shutdown((int)conn->handle, SHUT_WR);
 }
 
-/* One receive and one send. A connection with more to do goes to the back of the line. */
-static void serve(struct loop *loop, struct conn *conn)
+static void close_socket(struct loop *loop, struct conn *conn)
 {
-	int want = conn_advance(loop, conn);
-
-	if (should_receive(conn, want) && conn_prepare_receive(loop, conn)) {
-		receive(loop, conn);
-		want = conn_advance(loop, conn) | (want & WANT_SHUTDOWN);
-	}
-	if (want & WANT_CLOSE) {
-		close((int)conn->handle);
-		conn_release(loop, conn);
-		return;
-	}
-	if (want & WANT_SHUTDOWN)
-		shutdown((int)conn->handle, SHUT_WR);
-	if (want & WANT_SEND)
-		send_replies(loop, conn);
-	if ((should_receive(conn, want) && !is_linked(&conn->waiting)) ||
-	    ((want & WANT_SEND) && conn_waits_on_send(conn)))
-		conn_wake(loop, conn);
+	(void)loop;
+	close((int)conn->handle);
 }
+
+static const struct stream_calls socket_calls = {receive, send_replies, end_sending, close_socket};
 
 static int wait_for_events(struct net_thread *thread, struct epoll_event *events)
 {
@@ -171,11 +157,8 @@ static int epoll_run(struct net_thread *thread, struct error *error)
 		loop_turn(loop);
 		accept_some(thread);
 		for (int i = 0; i < LOOP_BATCH && !list_is_empty(&loop->ready); i++)
-			serve(loop, loop_next_ready(loop));
-		if (protocol_executor_needs_ring(loop)) {
-			protocol_will_ring_executor(loop);
-			doorbell_ring(thread->executor_doorbell);
-		}
+			stream_serve(loop, loop_next_ready(loop), &socket_calls);
+		transport_ring_executor(thread);
 	}
 	return 0;
 }

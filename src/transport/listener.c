@@ -26,7 +26,7 @@ static int listen_error(const struct address *address, struct error *error)
 }
 
 /* Binds without SO_REUSEPORT, which would let two servers share a port without noticing. */
-int listener_claim(struct address *address, struct error *error)
+int listener_reserve(struct address *address, struct error *error)
 {
 	uint64_t deadline_ns = now_ns() + CLAIM_PATIENCE_NS;
 	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -41,13 +41,26 @@ int listener_claim(struct address *address, struct error *error)
 	}
 	if (!status)
 		status = address_of_socket(address, fd, error);
-	close_fd(&fd);
-	return status;
+	if (!status && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){0}, sizeof(int)))
+		status = listen_error(address, error);
+	if (status)
+		close_fd(&fd);
+	return status ? status : fd;
+}
+
+int listener_claim(struct address *address, struct error *error)
+{
+	int fd = listener_reserve(address, error);
+
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return 0;
 }
 
 int listener_open(struct net_thread *thread, struct error *error)
 {
-	const struct address *address = thread->address;
+	const struct address *address = thread->site->address;
 	int fd = thread->listener;
 
 	if (fd < 0)

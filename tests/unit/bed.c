@@ -7,8 +7,8 @@
 struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
 {
 	struct bed *bed = calloc(1, sizeof(*bed));
-	struct layout_request request = {&bed->options, &bed->functions, sizeof(struct loop), false,
-	                                 region_create_memfd};
+	struct layout_request request = {&bed->options, &bed->functions,     sizeof(struct loop),
+	                                 false,         region_create_memfd, 0};
 	struct error error;
 
 	bed->options = server_defaults;

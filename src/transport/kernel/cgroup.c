@@ -78,9 +78,10 @@ static int use_cgroup(struct net_thread *thread, int cgroup, int program, int *l
 	if (*link < 0)
 		return error_system(error, *link, "attach the sockops program");
 	thread->listener = fcntl(cgroup, F_DUPFD_CLOEXEC, 0);
-	status = thread->listener < 0 ? -errno
-	                              : create_socket_in(cgroup, thread->address->any.sa_family,
-	                                                 thread->listener);
+	status = thread->listener < 0
+	                 ? -errno
+	                 : create_socket_in(cgroup, thread->site->address->any.sa_family,
+	                                    thread->listener);
 	return status ? error_system(error, status, "create the listener in its cgroup") : 0;
 }
 

@@ -125,11 +125,11 @@ static void kernel_close(struct net_thread *thread)
 	free(state);
 }
 
-static uint32_t kernel_map_entries(const struct net_thread *thread)
+static void kernel_report(const struct net_thread *thread, json_t *report)
 {
 	const struct kernel_state *state = thread->state;
 
-	return programs_map_entries(&state->programs);
+	report_add(report, "map_entries", programs_map_entries(&state->programs));
 }
 
 const struct transport kernel_transport = {
@@ -139,7 +139,7 @@ const struct transport kernel_transport = {
 	.open = hooked_open,
 	.run = hooked_run,
 	.close = kernel_close,
-	.map_entries = kernel_map_entries,
+	.report = kernel_report,
 };
 
 const struct transport kernel_stepped_transport = {
@@ -149,5 +149,5 @@ const struct transport kernel_stepped_transport = {
 	.open = stepped_open,
 	.run = stepped_run,
 	.close = kernel_close,
-	.map_entries = kernel_map_entries,
+	.report = kernel_report,
 };

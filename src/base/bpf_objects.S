@@ -11,5 +11,6 @@
 
 	embed hooked
 	embed stepped
+	embed redirect
 
 	.section .note.GNU-stack, "", @progbits

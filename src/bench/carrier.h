@@ -1,0 +1,35 @@
+/* What carries the generator's bytes: the kernel's sockets, or our own TCP on AF_XDP. */
+#pragma once
+
+#include "base/address.h"
+#include "bench/bench.h"
+
+struct carrier_event {
+	uint32_t peer;
+	bool readable;
+	bool writable;
+};
+
+/* Connections are known by number. send() and receive() return a count, or a negative errno. */
+struct carrier {
+	/* Makes every connection. close() follows if `*state` was set. */
+	int (*open)(void **state, const struct bench_options *options,
+	            const struct address *address, struct error *error);
+	/* After one that took less than all, a writable event follows. */
+	int (*send)(void *state, uint32_t peer, const void *bytes, uint32_t len);
+	/* As long as there is more, another readable event follows. */
+	int (*receive)(void *state, uint32_t peer, void *bytes, uint32_t room);
+	int (*wait)(void *state, uint64_t wait_ns, struct carrier_event *events, int most);
+	void (*hang_up)(void *state, uint32_t peer);
+	/* Optional: adds what it knows to the result. */
+	void (*report)(void *state, json_t *result);
+	void (*close)(void *state);
+};
+
+enum {
+	CARRIER_EVENTS_MAX = 64,
+	CONNECT_TIMEOUT_MS = 10000,
+};
+
+extern const struct carrier socket_carrier;
+extern const struct carrier packet_carrier;

@@ -1,0 +1,36 @@
+/* An Ethernet interface, and the XDP program that takes our frames from it. */
+#pragma once
+
+#include <net/if.h>
+
+#include "base/error.h"
+#include "packet/filter.h"
+#include "tcp/segment.h"
+
+#define PACKET_PRIVILEGE_REMEDY                                                                    \
+	"AF_XDP needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF: run it as root"
+
+struct interface {
+	char name[IF_NAMESIZE];
+	int index;
+	uint32_t queues;
+	uint16_t mss;
+	struct endpoint own; /* without a port */
+
+	bool is_native;
+	struct bpf_object *program;
+	int link; /* the program is attached for as long as this is open */
+};
+
+/* `ip` must be one of its addresses. 0 takes the first. interface_close() follows in any case. */
+int interface_open(struct interface *interface, const char *name, uint32_t ip, struct error *error);
+/* `mode` is native, generic, or auto for the first of those that works. */
+int interface_attach(struct interface *interface, const struct packet_filter *filter,
+                     const char *mode, struct error *error);
+/* Sends the frames that arrive on a queue to this AF_XDP socket. */
+int interface_steer(const struct interface *interface, uint32_t queue, int socket,
+                    struct error *error);
+/* Fills in the MAC of a host on the same link, which the kernel must have reached lately. */
+int interface_find_neighbour(const struct interface *interface, struct endpoint *neighbour,
+                             struct error *error);
+void interface_close(struct interface *interface);

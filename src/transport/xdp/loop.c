@@ -1,0 +1,326 @@
+/* The packet loop: frames in, results in, connections served, frames out, and one wait. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "base/system.h"
+#include "transport/stream.h"
+#include "transport/xdp/xdp.h"
+
+enum {
+	/* So that TCP goes on while an executor sits on its requests. */
+	LOANS_MAX = RX_FRAMES / 4,
+	FRAMES_BUSY_RETRY_NS = 50 * NS_PER_US,
+};
+
+_Static_assert((int)LOAN_STRIDE == (int)FRAME_STRIDE && sizeof(struct loan) <= FRAME_HEADROOM,
+               "a loan's record lies in its frame's headroom");
+
+static struct packet_loop *packets_of(struct loop *loop)
+{
+	return ((struct xdp_loop *)loop)->packets;
+}
+
+static void receive(struct loop *loop, struct conn *conn)
+{
+	const struct packet_loop *packets = packets_of(loop);
+	int result = packets->driver->read(packets->stack, conn->flow,
+	                                   REGION_BYTES(loop, conn->input), conn->room);
+
+	conn_received(loop, conn, result);
+	/* One more read costs no system call, and finds a FIN that came with the data. */
+	conn->readable = result > 0;
+}
+
+static void send_replies(struct loop *loop, struct conn *conn)
+{
+	const struct packet_loop *packets = packets_of(loop);
+	struct gather gather;
+	int count = protocol_gather(loop, conn, &gather);
+	int result = 0;
+	int sent = 0;
+
+	for (int i = 0; i < count; i++) {
+		uint32_t len = (uint32_t)gather.parts[i].len;
+
+		result = packets->driver->write(
+			packets->stack, conn->flow,
+			REGION_BYTES(loop, gather.parts[i].address - loop->address), len);
+		sent += result > 0 ? result : 0;
+		if (result != (int)len)
+			break;
+	}
+	conn_sent(loop, conn, sent ? sent : result);
+}
+
+static void end_sending(struct loop *loop, struct conn *conn)
+{
+	packets_of(loop)->driver->shutdown(packets_of(loop)->stack, conn->flow);
+}
+
+static void close_flow(struct loop *loop, struct conn *conn)
+{
+	packets_of(loop)->driver->close_flow(packets_of(loop)->stack, conn->flow);
+}
+
+static const struct stream_calls flow_calls = {receive, send_replies, end_sending, close_flow};
+
+void packet_loop_notify(void *context, void *owner, enum flow_event event)
+{
+	struct loop *loop = ((struct packet_loop *)context)->loop;
+	struct conn *conn = owner;
+
+	if (event == FLOW_BROKEN)
+		conn_break(loop, conn);
+	else if (event == FLOW_READABLE)
+		conn->readable = true;
+	else
+		conn->send_blocked = false;
+	conn_wake(loop, conn);
+}
+
+/* Parses bytes in the frame that they came in. What is left over waits in TCP. */
+uint32_t packet_loop_offer(void *context, void *owner, const uint8_t *data, uint32_t len)
+{
+	struct packet_loop *packets = context;
+	struct loop *loop = packets->loop;
+	struct conn *conn = owner;
+	uintptr_t into_frames = (uintptr_t)data - (uintptr_t)packets->rings.frames;
+	uint32_t taken;
+
+	if (into_frames >= FRAMES_SIZE || conn->phase != CONN_OPEN || conn->paused ||
+	    conn->input_len > 0 || is_linked(&conn->waiting))
+		return 0;
+	loop->loans.are_offered =
+		packets->thread->options->in_place && packets->frames_on_loan < LOANS_MAX;
+	taken = protocol_input(loop, conn, loop->transport_buffers + (uint32_t)into_frames, len);
+	loop->loans.are_offered = false;
+	loop->counters.receives++;
+	if (protocol_is_mid_frame(conn))
+		conn_wake(loop, conn);
+	return taken;
+}
+
+static bool take_frame(void *context, uint8_t *frame, uint32_t len)
+{
+	struct packet_loop *packets = context;
+	struct loop *loop = packets->loop;
+	uint32_t made = loop->loans.made;
+
+	packets->driver->input(packets, frame, len, 0);
+	if (loop->loans.made == made)
+		return false;
+	packets->frames_on_loan++;
+	packets->counters.lent_frames++;
+	return true;
+}
+
+static void take_input(struct packet_loop *packets)
+{
+	struct mailbox *mailbox = &packets->site->mailboxes[packets->thread->index];
+	const struct stray *stray;
+	struct loan *loan;
+
+	while ((loan = loan_take_returned(packets->loop))) {
+		rings_refill(&packets->rings, loan);
+		packets->frames_on_loan--;
+	}
+	for (int i = 0; i < MAILBOX_FRAMES && (stray = mailbox_peek(mailbox)); i++) {
+		packets->driver->input(packets, stray->frame, stray->len, stray->hops);
+		mailbox_pop(mailbox);
+	}
+	rings_receive(&packets->rings, LOOP_BATCH, take_frame, packets);
+}
+
+static bool can_accept(const struct packet_loop *packets)
+{
+	return loop_can_accept(packets->loop) && packets->driver->has_backlog(packets->stack);
+}
+
+static void accept_some(struct packet_loop *packets)
+{
+	struct loop *loop = packets->loop;
+
+	if (loop->stage != LOOP_SERVING && packets->is_listening) {
+		packets->is_listening = false;
+		packets->driver->stop_listening(packets->stack);
+	}
+	for (int i = 0; i < LOOP_BATCH && can_accept(packets); i++) {
+		struct conn *conn = RECORD(loop, struct conn, pool_pop(&loop->conns));
+
+		conn_open(loop, conn, 0);
+		conn->flow = packets->driver->accept(packets->stack, conn);
+		conn->readable = true;
+	}
+}
+
+/* Returns 0, or how soon sending has to go on. */
+static uint32_t take_turn(struct packet_loop *packets)
+{
+	struct loop *loop = packets->loop;
+	uint32_t retry_ns;
+	bool is_flushed;
+
+	loop->now_ms = coarse_now_ms();
+	packets->driver->tick(packets->stack, loop->now_ms);
+	take_input(packets);
+	loop_turn(loop);
+	accept_some(packets);
+	for (int i = 0; i < LOOP_BATCH && !list_is_empty(&loop->ready); i++)
+		stream_serve(loop, loop_next_ready(loop), &flow_calls);
+	transport_ring_executor(packets->thread);
+	is_flushed = packets->driver->flush(packets->stack);
+	retry_ns = rings_kick(&packets->rings);
+	return retry_ns || is_flushed ? retry_ns : FRAMES_BUSY_RETRY_NS;
+}
+
+static uint64_t shorter(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+/* UINT64_MAX for no limit. */
+static uint64_t time_to_wait_ns(struct packet_loop *packets, uint32_t retry_ns)
+{
+	const uint64_t loop_ns[] = {
+		[WAIT_NOT] = 0,
+		[WAIT_TICK] = packets->loop->tick_ns,
+		[WAIT_SWEEP] = SWEEP_MS * NS_PER_MS,
+		[WAIT_FOREVER] = UINT64_MAX,
+	};
+	uint64_t wait_ns;
+	uint32_t timer_ms;
+
+	if (rings_have_input(&packets->rings) || can_accept(packets))
+		return 0;
+	wait_ns = shorter(loop_ns[loop_wait(packets->loop)], retry_ns ? retry_ns : UINT64_MAX);
+	if (wait_ns <= NS_PER_MS)
+		return wait_ns;
+	timer_ms = packets->driver->wait_ms(packets->stack);
+	return timer_ms == STACK_WAIT_FOREVER ? wait_ns : shorter(wait_ns, timer_ms * NS_PER_MS);
+}
+
+static int wait_for_events(struct packet_loop *packets, uint64_t wait_ns, struct error *error)
+{
+	struct timespec span = timespec_of(wait_ns);
+	struct epoll_event events[2];
+	int count;
+
+	if (wait_ns == 0)
+		return 0;
+	count = epoll_pwait2(packets->epoll, events, ARRAY_LEN(events),
+	                     wait_ns == UINT64_MAX ? NULL : &span, NULL);
+	if (count < 0 && errno != EINTR)
+		return error_system(error, -errno, "wait for frames");
+	return 0;
+}
+
+static void finish(struct packet_loop *packets)
+{
+	struct xdp_site *site = packets->site;
+
+	if (packets->has_finished)
+		return;
+	packets->has_finished = true;
+	__atomic_sub_fetch(&site->loops_serving, 1, __ATOMIC_RELEASE);
+	for (uint32_t i = 0; i < site->interface.queues; i++)
+		mailbox_ring(&site->mailboxes[i]);
+}
+
+/* No kernel delivers our last bytes once we have gone, or passes on another loop's frames. */
+static bool may_leave(struct packet_loop *packets)
+{
+	const struct loop *loop = packets->loop;
+	uint32_t limit_ms = loop->timeouts.drain_ms + loop->timeouts.linger_ms;
+
+	if (!loop_is_done(loop) ||
+	    packets->driver->is_closing(packets->stack,
+	                                has_lasted(loop, loop->drain_since_ms, limit_ms)))
+		return false;
+	rings_kick(&packets->rings);
+	finish(packets);
+	return load_acquire(&packets->site->loops_serving) == 0;
+}
+
+int packet_loop_run(struct net_thread *thread, struct error *error)
+{
+	struct packet_loop *packets = thread->state;
+	int status = 0;
+
+	__atomic_add_fetch(&packets->site->loops_serving, 1, __ATOMIC_RELEASE);
+	while (!status) {
+		uint32_t retry_ns = take_turn(packets);
+
+		if (may_leave(packets))
+			break;
+		status = wait_for_events(packets, time_to_wait_ns(packets, retry_ns), error);
+	}
+	finish(packets);
+	return status;
+}
+
+static int watch(const struct packet_loop *packets, int fd)
+{
+	/* Every ring of a doorbell is an edge, so it is never read. */
+	struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+
+	return epoll_ctl(packets->epoll, EPOLL_CTL_ADD, fd, &event);
+}
+
+int packet_loop_open(struct net_thread *thread, struct error *error)
+{
+	struct xdp_site *site = thread->site->state;
+	struct packet_loop *packets = calloc(1, sizeof(*packets));
+	struct loop *loop = thread->loop;
+	int status;
+
+	thread->state = ((struct xdp_loop *)loop)->packets = packets;
+	if (!packets)
+		return error_system(error, -ENOMEM, "start a packet loop");
+	packets->thread = thread;
+	packets->loop = loop;
+	packets->site = site;
+	packets->driver = site->driver;
+	packets->is_listening = true;
+	packets->epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (packets->epoll < 0)
+		return error_system(error, -errno, "create an epoll set");
+	status = packets->driver->open(packets, error);
+	if (status || (status = rings_open(&packets->rings, &site->interface, thread->index,
+	                                   REGION_BYTES(loop, loop->transport_buffers), error)))
+		return status;
+	if (watch(packets, packets->rings.fd) || watch(packets, thread->doorbell))
+		return error_system(error, -errno, "add to the epoll set");
+	site->is_zero_copy = packets->rings.is_zero_copy;
+	mailbox_open(&site->mailboxes[thread->index], thread->doorbell);
+	return 0;
+}
+
+void packet_loop_close(struct net_thread *thread)
+{
+	struct packet_loop *packets = thread->state;
+
+	if (!packets)
+		return;
+	if (packets->stack)
+		packets->driver->close(packets);
+	rings_close(&packets->rings);
+	close_fd(&packets->epoll);
+	free(packets);
+}
+
+void packet_loop_report(const struct net_thread *thread, json_t *report)
+{
+	const volatile struct packet_loop *packets = thread->state;
+
+#define ADD_COUNTER(name) report_add(report, #name, packets->counters.name);
+	FOR_EACH_FRAME_COUNTER(ADD_COUNTER)
+#undef ADD_COUNTER
+	report_add(report, "frames_on_loan",
+	           packets->frames_on_loan - thread->loop->loans.returned);
+	report_add(report, "frames_in", packets->rings.received);
+	report_add(report, "frames_out", packets->rings.sent);
+	report_add(report, "dropped_frames",
+	           rings_dropped(&((struct packet_loop *)thread->state)->rings));
+	if (packets->driver->report)
+		packets->driver->report(thread->state, report);
+}

@@ -1,0 +1,11 @@
+/* Stands in for lwip.c in a build without lwIP. */
+#include "transport/transport.h"
+
+static int refuse(struct net_site *site, struct error *error)
+{
+	(void)site;
+	return error_set(error, -ENOSYS,
+	                 "this build has no lwIP. Install liblwip-dev, and run make again");
+}
+
+const struct transport xdp_lwip_transport = {.name = "xdp-lwip", .site_open = refuse};

@@ -1,0 +1,104 @@
+/* The packet loop, and what it needs from a TCP stack. */
+#pragma once
+
+#include "packet/rings.h"
+#include "packet/stack.h"
+#include "transport/transport.h"
+#include "transport/xdp/strays.h"
+
+#define FOR_EACH_FRAME_COUNTER(X)                                                                  \
+	X(malformed_frames)                                                                        \
+	X(oversized_frames)                                                                        \
+	X(corrupt_frames)                                                                          \
+	X(unsummed_frames)                                                                         \
+	X(stray_frames) /* passed on to another loop */                                            \
+	X(lent_frames)  /* read in place by the executor */
+
+struct frame_counters {
+#define DECLARE_COUNTER(name) uint64_t name;
+	FOR_EACH_FRAME_COUNTER(DECLARE_COUNTER)
+#undef DECLARE_COUNTER
+};
+
+/* What all of a server's loops share. */
+struct xdp_site {
+	const struct tcp_driver *driver;
+	struct interface interface;
+	struct stack_config config;
+	int reservation; /* a socket that keeps the kernel from giving our port away */
+	bool is_zero_copy;
+	uint32_t warned; /* a bit for each segment_fault */
+	uint32_t loops_serving;
+	struct mailbox mailboxes[];
+};
+
+struct packet_loop {
+	struct net_thread *thread;
+	struct loop *loop;
+	struct xdp_site *site;
+	const struct tcp_driver *driver;
+	void *stack; /* the driver's */
+	int epoll;
+	bool is_listening;
+	bool has_finished;
+	uint32_t frames_on_loan;
+	struct frame_counters counters;
+	struct packet_rings rings;
+};
+
+/* A connection's `flow` is the driver's. Results are as those of src/tcp/tcp.h. */
+struct tcp_driver {
+	uint32_t connections_max;
+	uint32_t queues_max;
+	int (*open)(struct packet_loop *packets, struct error *error);
+	void (*close)(struct packet_loop *packets);
+	void (*report)(const struct packet_loop *packets, json_t *report);
+
+	void (*tick)(void *stack, uint32_t now_ms);
+	uint32_t (*wait_ms)(void *stack);
+	/* `hops` is how many loops have passed the frame on. */
+	void (*input)(struct packet_loop *packets, const uint8_t *frame, uint32_t len,
+	              uint32_t hops);
+	bool (*flush)(void *stack);
+	void (*stop_listening)(void *stack);
+	/* Whether closed connections still have bytes to deliver. It can reset them instead. */
+	bool (*is_closing)(void *stack, bool give_up);
+
+	bool (*has_backlog)(void *stack);
+	void *(*accept)(void *stack, struct conn *conn);
+	int (*read)(void *stack, void *flow, void *to, uint32_t room);
+	int (*write)(void *stack, void *flow, const void *data, uint32_t len);
+	void (*shutdown)(void *stack, void *flow);
+	void (*close_flow)(void *stack, void *flow);
+};
+
+/* site.c. A transport's set-up for the whole server. */
+int site_open(struct net_site *net, const struct tcp_driver *driver, struct error *error);
+void site_close(struct net_site *net);
+void site_describe(const struct net_site *net, char *text, size_t size);
+/* Counts a frame that cannot be used, and the first time says what to do about it. */
+void site_note_fault(struct packet_loop *packets, enum segment_fault fault);
+
+/* loop.c. The rest of a transport. */
+int packet_loop_open(struct net_thread *thread, struct error *error);
+int packet_loop_run(struct net_thread *thread, struct error *error);
+void packet_loop_close(struct net_thread *thread);
+void packet_loop_report(const struct net_thread *thread, json_t *report);
+
+/* loop.c. For drivers: hooks as in struct stack_hooks, whose context is the packet loop. */
+void packet_loop_notify(void *context, void *conn, enum flow_event event);
+uint32_t packet_loop_offer(void *context, void *conn, const uint8_t *data, uint32_t len);
+
+struct xdp_loop {
+	struct loop loop;
+	struct packet_loop *packets;
+};
+
+#define PACKET_TRANSPORT(transport_name, open_site)                                                \
+	{                                                                                          \
+		.name = (transport_name), .loop_size = sizeof(struct xdp_loop),                    \
+		.buffers_size = FRAMES_SIZE, .create_region = region_create_memfd,                 \
+		.site_open = (open_site), .site_close = site_close,                                \
+		.site_describe = site_describe, .open = packet_loop_open, .run = packet_loop_run,  \
+		.close = packet_loop_close, .report = packet_loop_report,                          \
+	}
