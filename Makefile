@@ -105,6 +105,18 @@ $(BUILD)/onramp-queue: $(QUEUE_OBJECTS) $(HOST_OBJECTS) $(KERNEL_OBJECTS)
 $(BUILD)/unit-tests: $(call objects,tests/unit/*.c) $(LOAD_OBJECTS) $(HOST_OBJECTS) $(KERNEL_OBJECTS)
 	$(LINK) $(HOST_LIBS) $(CUDA_LIBS) -lcmocka
 
+$(BUILD)/tcp-tests: $(call objects,tests/tcp/*.c src/tcp/*.c)
+	$(LINK) $(HOST_LIBS) -lcmocka
+
+# A fuzzer is one file in tests/fuzz, and the sources that its own line names.
+FUZZERS := $(patsubst tests/fuzz/%.c,build/fuzz/%,$(wildcard tests/fuzz/*.c))
+build/fuzz/segments: $(wildcard src/tcp/*.[ch])
+build/fuzz/%: tests/fuzz/%.c | libraries
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(CLANG) $(HOST_FLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+		-o $@ $(filter %.c,$^) $(HOST_LIBS)
+
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"
@@ -124,9 +136,9 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@PYTHONPATH=artifact $(SYSTEM_PYTHON) -m onramp_lab.demo
 
-test-builds: all $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
+test-builds: all $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
 	@$(MAKE) BUILD=build/asan SANITIZE=address,undefined build/asan/onramp build/asan/unit-tests \
-		$(if $(HAVE_NVCC),build/asan/sim/onramp)
+		build/asan/tcp-tests $(if $(HAVE_NVCC),build/asan/sim/onramp)
 	@$(MAKE) BUILD=build/tsan SANITIZE=thread build/tsan/onramp build/tsan/unit-tests
 
 test test-full:

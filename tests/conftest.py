@@ -21,7 +21,9 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        chosen = [t for t in TARGETS if metafunc.config.getoption("--full") or not t.slow]
+        full = metafunc.config.getoption("--full")
+        rules = [mark.kwargs["where"] for mark in metafunc.definition.iter_markers("targets")]
+        chosen = [t for t in TARGETS if (full or not t.slow) and all(r(t, full) for r in rules)]
         metafunc.parametrize("target", chosen, ids=str, scope="session")
 
 

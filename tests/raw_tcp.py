@@ -22,6 +22,28 @@ def _mac(end):
     return json.loads(end.namespace.run("ip", "-j", "link", "show", end.interface))[0]["address"]
 
 
+def ethernet_header(network, source=None):
+    return bytes.fromhex(
+        (_mac(network.server) + (source or _mac(network.client))).replace(":", "") + "0800"
+    )
+
+
+def packet_socket(network):
+    with network.client.namespace.entered():
+        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        raw.bind((network.client.interface, ETHERTYPE_IP))
+    raw.settimeout(PATIENCE_S)
+    return raw
+
+
+def packet(addresses, ports, seq, ack, flags, data=b""):
+    tcp = struct.pack("!HHIIBBH", *ports, seq % 2**32, ack % 2**32, 5 << 4, flags, 65535)
+    pseudo = addresses + struct.pack("!HH", socket.IPPROTO_TCP, 20 + len(data))
+    tcp += _checksum(pseudo + tcp + bytes(4) + data) + bytes(2) + data
+    ip = struct.pack("!BBHIBB", 0x45, 0, 20 + len(tcp), 0x4000, 64, socket.IPPROTO_TCP)
+    return ip + _checksum(ip + addresses) + addresses + tcp
+
+
 class RawConnection:
     def __init__(self, network, port, first_seq):
         server, client = network.server, network.client
@@ -29,13 +51,10 @@ class RawConnection:
         server.namespace.run(
             "ip", "neighbour", "replace", OWN_IP, "lladdr", own_mac, "dev", server.interface
         )
-        self.ethernet = bytes.fromhex((_mac(server) + own_mac).replace(":", "") + "0800")
+        self.ethernet = ethernet_header(network)
         self.addresses = socket.inet_aton(OWN_IP) + socket.inet_aton(server.ip)
         self.ports = 40000, port
-        with client.namespace.entered():
-            self.socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-            self.socket.bind((client.interface, ETHERTYPE_IP))
-        self.socket.settimeout(PATIENCE_S)
+        self.socket = packet_socket(network)
         self.first_seq, self.ack, self.received = first_seq, 0, io.BytesIO()
         self.segment(-1, flags=SYN)
         self.ack = self._next_segment()[0] + 1
@@ -43,13 +62,10 @@ class RawConnection:
 
     def segment(self, offset, data=b"", flags=ACK):
         """Sends `data` as the stream's bytes from `offset` on."""
-        seq, ack = (self.first_seq + offset) % 2**32, self.ack % 2**32
-        tcp = struct.pack("!HHIIBBH", *self.ports, seq, ack, 5 << 4, flags, 65535)
-        pseudo = self.addresses + struct.pack("!HH", socket.IPPROTO_TCP, 20 + len(data))
-        tcp += _checksum(pseudo + tcp + bytes(4) + data) + bytes(2) + data
-        ip = struct.pack("!BBHIBB", 0x45, 0, 20 + len(tcp), 0x4000, 64, socket.IPPROTO_TCP)
-        ip += _checksum(ip + self.addresses) + self.addresses
-        self.socket.send(self.ethernet + ip + tcp)
+        seq = self.first_seq + offset
+        self.socket.send(
+            self.ethernet + packet(self.addresses, self.ports, seq, self.ack, flags, data)
+        )
 
     def _next_segment(self):
         while True:

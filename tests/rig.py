@@ -5,7 +5,7 @@ import resource
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,13 +13,14 @@ from pathlib import Path
 import pytest
 
 from onramp_lab import BUILD
-from onramp_lab.network import why_no_network
+from onramp_lab.network import direct_network, lossy_network, why_no_network
 from onramp_lab.process import LIBC, spawn
 from onramp_lab.server import Server
 from wire import PATIENCE_S, Client
 
 IN_GUEST = "ONRAMP_GUEST" in os.environ
 GAUGES = ("connections", "slots_in_use", "buffers_in_use", "map_entries")
+XDP_GAUGES = ("frames_on_loan", "tcp_chunks", "tcp_closing")
 SIMULATOR = BUILD / "sim"
 ADDR_NO_RANDOMIZE = 0x40000
 
@@ -31,10 +32,17 @@ class Target:
     sockmap: bool = True
     slow: bool = False
     executor: str = "cpu"  # the cuda ones run on the simulated GPU
+    # Under AF_XDP:
+    mode: str = "native"
+    loss: int = 0  # percent, each way
+    queues: int = 1
+    in_place: bool = False
 
     def __str__(self):
         executor = "" if self.executor == "cpu" else self.executor
         parts = [self.transport, self.build, "" if self.sockmap else "nomap", executor]
+        parts += ["" if self.mode == "native" else self.mode, "loss" * bool(self.loss)]
+        parts += ["queues" * (self.queues > 1), "inplace" * self.in_place]
         return "+".join(filter(None, parts))
 
     @property
@@ -44,6 +52,10 @@ class Target:
     @property
     def uses_sockmap(self):
         return self.sockmap and self.transport.startswith("kernel")
+
+    @property
+    def uses_xdp(self):
+        return self.transport.startswith("xdp")
 
 
 TARGETS = [
@@ -61,7 +73,21 @@ TARGETS = [
     Target("epoll", executor="cuda-host"),
     Target("kernel-stepped", executor="cuda"),
     Target("kernel", executor="cuda"),
+    Target("xdp", slow=True),
+    Target("xdp", "asan"),
+    Target("xdp", mode="generic", slow=True),
+    Target("xdp", loss=2, slow=True),
+    Target("xdp", "asan", mode="generic", loss=2, in_place=True, slow=True),
+    Target("xdp", mode="generic", loss=2, queues=4),
+    Target("xdp", "asan", queues=4, slow=True),
+    Target("xdp", executor="cuda", slow=True),
+    Target("xdp", executor="cuda", in_place=True),
+    Target("xdp-lwip", "asan"),
 ]
+# A lost SYN costs a second, so under loss such a test takes a minute. lwIP is not made for it.
+many_connections = pytest.mark.targets(
+    where=lambda target, full: (full or not target.loss) and target.transport != "xdp-lwip"
+)
 NO_NVCC = "nvcc 12 or later was not found"
 
 
@@ -82,7 +108,8 @@ def await_counters(server, **wanted):
 
 
 def assert_at_rest(server):
-    await_counters(server, **dict.fromkeys(GAUGES, 0))
+    gauges = [*GAUGES, *(name for name in XDP_GAUGES if name in server.counters())]
+    await_counters(server, **dict.fromkeys(gauges, 0))
 
 
 @contextmanager
@@ -119,13 +146,25 @@ class Rig:
         self.target = target
         self.cleanup = cleanup
 
-    def serve(self, descriptors=None, **options):
+    def _default_network(self, queues):
+        target = self.target
+        if not target.uses_xdp:
+            return None
+        made = lossy_network(target.loss, queues) if target.loss else direct_network(queues)
+        return self.cleanup.enter_context(made)
+
+    def serve(self, descriptors=None, network=None, **options):
         """At the end the server must drain and exit cleanly, so a sanitizer's finding fails."""
-        options = {
-            "listen": "127.0.0.1:0",
+        network = network or self._default_network(options.get("threads", self.target.queues))
+        defaults = {
+            "listen": f"{network.server.ip if network else '127.0.0.1'}:0",
             "executor": self.target.executor,
             "sockmap": "on" if self.target.sockmap else "off",
-        } | options
+        }
+        if self.target.uses_xdp:
+            defaults |= {"interface": network.server.interface, "xdp_mode": self.target.mode}
+            defaults["in_place"] = "on" if self.target.in_place else "off"
+        options = defaults | options
         command = [self.target.program, "serve", "--transport", self.target.transport]
         command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
 
@@ -136,9 +175,19 @@ class Rig:
             if descriptors:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
 
-        server = self.cleanup.enter_context(Server(command, prepare=prepare, env=environment))
+        with network.server.namespace.entered() if network else nullcontext():
+            server = self.cleanup.enter_context(Server(command, prepare=prepare, env=environment))
+        server.network = network
         self.cleanup.callback(lambda: server.process.returncode is not None or server.stop())
         return server
+
+    def serve_with_one_loop(self, **options):
+        """For tests that count a loop's slots, buffers or connections."""
+        return self.serve(threads=1, **options)
+
+    def before_accept(self, server):
+        """Holds the server while clients connect, unless it is the server that answers SYNs."""
+        return nullcontext() if self.target.uses_xdp else frozen(server.process)
 
     def executor(self, server, service_us=0):
         command = [BUILD / "onramp", "executor", "--connect", server.address]
@@ -149,6 +198,7 @@ class Rig:
         return process
 
     def connect(self, server, **options):
-        client = Client(server.host, server.port, **options)
+        with server.network.client.namespace.entered() if server.network else nullcontext():
+            client = Client(server.host, server.port, **options)
         self.cleanup.callback(client.close)
         return client

@@ -48,7 +48,10 @@ def _on_host(left_out: list[str]) -> list[Result]:
         testbed = cleanup.enter_context(open_testbed(settings))
         print(f"\nOn this machine (Linux {os.uname().release}), over {testbed.describe()['link']}:")
         _print_row("transport", "function", "load", *HOST_COLUMNS, "correct", "wrong/lost")
-        for trial in _trials(HOST_LOADS, [name for name, why in transports().items() if not why]):
+        usable = [name for name, why in transports().items() if not why]
+        for trial in _trials(HOST_LOADS, usable):
+            if trial.uses_xdp and not testbed.server_interface:
+                continue
             results.append(run_trial(replace(trial, duration_s=1.5), testbed))
             _print_result(
                 trial, results[-1], *(measure(results[-1], m) for m in HOST_COLUMNS.values())

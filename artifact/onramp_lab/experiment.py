@@ -26,13 +26,15 @@ SERVERS: Arms = {
     "lwip": Trial("xdp-lwip"),
 }
 TRANSPORTS = ("epoll", "uring", "stepped", "kernel")
+STACKS = ("xdp", "lwip")
+LWIP_CONNECTIONS = 1000
 # A smoke test shortens the window, unless a probe depends on its length.
 QUICK_WINDOW_S = 0.1
 
 
 def arms(*names: str, **changes: object) -> Arms:
-    """The named SERVERS, or all of them, each with the same fields changed."""
-    return {name: replace(SERVERS[name], **changes) for name in names or SERVERS}  # type: ignore[arg-type]
+    """The named SERVERS, each with the same fields changed."""
+    return {name: replace(SERVERS[name], **changes) for name in names}  # type: ignore[arg-type]
 
 
 def balanced(items: list[T], block: int) -> list[T]:
@@ -59,8 +61,11 @@ class Experiment:
         trials = {}
         for arm, trial in balanced(list(self.points[point].items()), number):
             window_s = QUICK_WINDOW_S if quick and not trial.probe else trial.duration_s
+            warmup_s = min(trial.warmup_s, QUICK_WINDOW_S) if quick else trial.warmup_s
             seed = self.first_seed + seed_shift + number * self.seed_step
-            trials[f"{point}/{arm}"] = replace(trial, seed=seed, duration_s=window_s)
+            trials[f"{point}/{arm}"] = replace(
+                trial, seed=seed, warmup_s=warmup_s, duration_s=window_s
+            )
         return trials
 
 

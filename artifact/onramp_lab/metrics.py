@@ -55,7 +55,7 @@ METRICS: dict[str, Callable[[Result], float]] = {
         100 * sum(r["cpu_ns"].get(s, 0) for s in SERVER_SCOPES) / r["window_ns"]
     ),
     "unattributed_percent": _unattributed_percent,
-    **{name: _time("latency_us", name) for name in ("p50", "p99", "windowed_p99")},
+    **{name: _time("latency_us", name) for name in ("p50", "p95", "p99", "windowed_p99")},
     "lateness": _time("lateness_us", "mean"),
     "failures": lambda result: sum(result[name] for name in FAILURES),
     "turns": _counter_per_call("turns"),

@@ -133,7 +133,10 @@ def direct_network(queues: int = 1) -> Iterator[Network]:
 
 @contextmanager
 def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
-    """A router drops packets both ways. A sender's TCP would notice a drop on its own host."""
+    """A router drops packets both ways. A sender's TCP would notice a drop on its own host.
+
+    Resets get through. Nobody repeats one, so with its loss no TCP could tell that a peer has gone.
+    """
     with ExitStack() as cleanup:
         router = Namespace(cleanup)
         server, inner = join(Namespace(cleanup), SERVER_IP, router, CLIENT_IP, queues)
@@ -147,6 +150,7 @@ def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
         rules = f"""table ip loss {{
             chain pass {{
                 type filter hook forward priority 0
+                tcp flags rst accept
                 numgen random mod 100 < {loss_percent} counter drop
             }}
         }}"""

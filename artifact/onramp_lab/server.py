@@ -52,6 +52,7 @@ class Server:
                 self.kill()
                 raise LabError(f"the server did not start: {said.strip()}")
             said += line
+        self.greeting = said
         self.address = match[1]
         self.host, self.port = match[2], int(match[3])
 
@@ -66,6 +67,10 @@ class Server:
             raise LabError(f"the server has exited: {self._errors.read().strip()}")
         counters: Counters = json.loads(line)
         return counters
+
+    def next_message(self) -> str:
+        """Waits for a line on its standard error."""
+        return str(self._errors.readline())
 
     def wait(self, timeout_s: float = 60) -> Counters:
         """Waits for a clean exit, and returns the last counters."""

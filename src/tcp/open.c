@@ -145,6 +145,9 @@ static void take_cookie(struct stack *stack, const struct segment *segment)
 		return;
 	if (!backlog_has_room(stack))
 		return;
+	/* A SYN that came twice can have got a cookie and then a flow. The client chose. */
+	if ((flow = flow_find(stack, &segment->from, segment->to.port)))
+		flow_end(stack, flow, 0);
 	stack->counters.cookies_taken++;
 	flow = flow_create(stack, &segment->from, segment->to.port, GROUP_BACKLOG);
 	set_iss(flow, cookie);
@@ -187,7 +190,7 @@ bool reopen(struct stack *stack, struct flow *flow, const struct segment *segmen
 bool complete_handshake(struct stack *stack, struct flow *flow, const struct segment *segment)
 {
 	if (segment->ack != flow->snd_end) {
-		reply_with_reset(stack, segment);
+		input_without_flow(stack, segment);
 		return false;
 	}
 	if (!backlog_has_room(stack))

@@ -31,6 +31,7 @@ bool flow_is_readable(const struct flow *flow)
 int flow_read(struct stack *stack, struct flow *flow, void *to, uint32_t room)
 {
 	uint32_t len = min_u32(unread_len(flow), room);
+	uint32_t window;
 
 	if (flow->error)
 		return -flow->error;
@@ -39,8 +40,9 @@ int flow_read(struct stack *stack, struct flow *flow, void *to, uint32_t room)
 	bytes_copy(&flow->received, flow->rcv_read, to, len);
 	flow->rcv_read += len;
 	bytes_drop_before(&stack->receive_chunks, &flow->received, flow->rcv_read);
-	/* A window that can double is worth a segment of its own. */
-	if (!flow->fin_taken && window_gain(flow) > flow->rcv_edge - flow->rcv_nxt) {
+	/* A narrow window that can double is worth a segment of its own. */
+	window = flow->rcv_edge - flow->rcv_nxt;
+	if (!flow->fin_taken && window < UINT16_MAX / 2 && window_gain(flow) > window) {
 		flow->ack_now = true;
 		output_soon(stack, flow);
 	}

@@ -128,7 +128,7 @@ def test_the_drain_ends_at_its_deadline_whatever_peers_and_executor_do(rig):
 
 
 def test_status_7_a_stalled_executor_keeps_its_buffers_until_it_returns(rig):
-    server = rig.serve(
+    server = rig.serve_with_one_loop(
         executor="external", slots=2, large_buffers=1, stall_timeout=1000, queue_timeout=600_000
     )
     executor = rig.executor(server)

@@ -3,7 +3,6 @@
 import random
 import time
 
-from rig import frozen
 from wire import ECHO, MIB, echo_exchange, echoed, frame, ping, pong
 
 
@@ -72,14 +71,18 @@ def test_half_close_inside_a_frame_keeps_the_earlier_replies(client):
 
 
 def test_data_and_half_close_that_arrive_before_accept(rig):
-    server = rig.serve()
+    server = rig.serve_with_one_loop(connections=3)
     stream, expected = echo_exchange([256] * 40)
-    with frozen(server.process):
+    holders = [rig.connect(server) for _ in range(3)]
+    assert all(holder.call(ECHO) == echoed(b"") for holder in holders)
+    with rig.before_accept(server):
         talker, closer, silent = (rig.connect(server) for _ in range(3))
         talker.send(stream)
         closer.send(stream)
         closer.half_close()
         silent.half_close()
+        for holder in holders:
+            holder.close()
     assert talker.replies(40) == expected
     assert talker.call(ECHO, b"more") == echoed(b"more")
     assert closer.replies(40) == expected

@@ -80,8 +80,9 @@ def test_sizes_work_and_limit_are_options(rig):
     assert client.call(ECHO, bytes(3001)).status == 2
 
 
+@pytest.mark.targets(where=lambda target, _: target.transport != "xdp-lwip")
 def test_several_loops_share_the_port_and_the_executor(rig):
-    server = rig.serve(threads=3, listen="[::1]:0")
+    server = rig.serve(threads=3, listen="0.0.0.0:0" if rig.target.uses_xdp else "[::1]:0")
     clients = [rig.connect(server) for _ in range(24)]
     exchanges = [echo_exchange([100] * 50, seed) for seed in range(len(clients))]
     for client, (stream, _) in zip(clients, exchanges, strict=True):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from onramp_lab.process import spawn
-from rig import assert_at_rest, await_counters, eventually
+from rig import assert_at_rest, await_counters, eventually, many_connections
 from wire import ECHO, echo_exchange, echoed, frame
 
 TCP_ESTABLISHED, TCP_CLOSE_WAIT = "01", "08"
@@ -23,7 +23,8 @@ GET_FD_BY_ID = {"prog": 13, "map": 14, "link": 30}
 
 
 def sockets(server, state):
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    table = Path(f"/proc/{server.pid}/net/tcp")
+    rows = [line.split() for line in table.read_text().splitlines()[1:]]
     return [r for r in rows if r[1].endswith(f":{server.port:04X}") and r[3] == state]
 
 
@@ -44,6 +45,7 @@ def still_exists(kind, id):
     return fd >= 0 or get_errno() != errno.ENOENT
 
 
+@many_connections
 def test_churn_leaves_nothing_behind(rig):
     server = rig.serve()
     before = descriptors(server)
@@ -63,7 +65,9 @@ def test_churn_leaves_nothing_behind(rig):
         if manner == "reset":
             client.reset()
         client.close()
-    await_counters(server, accepted=400)
+    # Our TCP forgets a connection that is reset before it is accepted.
+    if not rig.target.uses_xdp:
+        await_counters(server, accepted=400)
     assert_at_rest(server)
     eventually(lambda: descriptors(server) == before and not sockets(server, TCP_CLOSE_WAIT))
 
@@ -93,15 +97,16 @@ def test_after_sigkill_nothing_stays_and_a_restart_works_at_once(rig):
     client = rig.connect(server)
     assert client.call(ECHO, b"before") == echoed(b"before")
     objects = bpf_objects(server)
-    assert bool(objects) == rig.target.transport.startswith("kernel")
+    assert bool(objects) == rig.target.transport.startswith(("kernel", "xdp"))
     cgroup_name = f"onramp-{server.threads('onramp-net')[0]}"
     server.kill()
-    again = rig.serve(listen=server.address)
+    again = rig.serve(network=server.network, listen=server.address)
     assert rig.connect(again).call(ECHO, b"after") == echoed(b"after")
     eventually(lambda: not any(still_exists(*each) for each in objects))
     assert not list(Path("/sys/fs/cgroup").rglob(cgroup_name))
 
 
+@pytest.mark.targets(where=lambda target, _: not target.uses_xdp)
 def test_sockmap_admits_small_frames_where_it_is_on(rig):
     client = rig.connect(server := rig.serve())
     for id in range(400):
@@ -115,6 +120,7 @@ def test_sockmap_admits_small_frames_where_it_is_on(rig):
     assert not server.threads("iou-wrk")
 
 
+@pytest.mark.targets(where=lambda target, _: target.transport != "xdp-lwip")  # it has a timer
 def test_an_idle_server_sleeps(rig):
     client = rig.connect(server := rig.serve())
     assert client.call(ECHO, b"once") == echoed(b"once")
@@ -128,7 +134,7 @@ def test_an_idle_server_sleeps(rig):
 
 
 def test_only_under_kernel_do_system_calls_not_grow_with_requests(rig, tmp_path):
-    client = rig.connect(server := rig.serve())
+    client = rig.connect(server := rig.serve_with_one_loop())
 
     def system_calls(requests):
         command = ["strace", "-o", tmp_path / "trace", "-p", server.threads("onramp-net")[0]]

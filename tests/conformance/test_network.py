@@ -10,17 +10,11 @@ from rig import assert_at_rest, await_counters, need_network
 from wire import echo_exchange
 
 
-def serve_on(rig, network):
-    with network.server.namespace.entered():
-        return rig.serve(listen=f"{network.server.ip}:0")
-
-
 def test_packet_loss_in_both_directions(rig):
     need_network()
     network = rig.cleanup.enter_context(lossy_network(3))
-    server = serve_on(rig, network)
-    with network.client.namespace.entered():
-        client = rig.connect(server)
+    server = rig.serve(network=network)
+    client = rig.connect(server)
     rng = random.Random(4)
     stream, expected = echo_exchange([rng.choice([0, 256, 256, 9000]) for _ in range(400)])
     pieces = [stream[start : start + 1000] for start in range(0, len(stream), 1000)]
@@ -41,7 +35,7 @@ def test_partly_overlapping_retransmissions(rig, pattern):
     need_network()
     network = rig.cleanup.enter_context(direct_network())
     network.server.set_offloads("gro", "off")
-    server = serve_on(rig, network)
+    server = rig.serve(network=network)
     stream, expected = echo_exchange([256] * 4)
     connection = RawConnection(network, server.port, first_seq=2**32 - 300)
     rig.cleanup.callback(connection.socket.close)

@@ -5,7 +5,7 @@ import pytest
 from onramp_lab.guest.kernel import OLDEST
 from onramp_lab.guest.machine import Guest, why_no_guest
 
-PLAIN = "(uring or stepped) and not (asan or cuda or nomap)"
+PLAIN = "(uring or stepped or xdp) and not (asan or cuda or nomap or loss or generic)"
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ PLAIN = "(uring or stepped) and not (asan or cuda or nomap)"
         pytest.param(PLAIN, id="all", marks=pytest.mark.full),
     ],
 )
-def test_the_ring_transports_conform_on_the_oldest_kernel(chosen):
+def test_the_transports_conform_on_the_oldest_kernel(chosen):
     if reason := why_no_guest(OLDEST):
         pytest.skip(reason)
     log = []

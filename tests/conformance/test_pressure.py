@@ -4,12 +4,12 @@ import resource
 import time
 from contextlib import suppress
 
-from rig import assert_at_rest, await_counters, eventually, frozen
+from rig import assert_at_rest, await_counters, eventually, many_connections
 from wire import ECHO, MIB, echo_exchange, echoed, frame, ping, pong
 
 
 def test_a_reset_cancels_work_and_its_results_reach_nobody(rig):
-    server = rig.serve(executor="external", connections=1, stall_timeout=600_000)
+    server = rig.serve_with_one_loop(executor="external", connections=1, stall_timeout=600_000)
     for number, calls in enumerate((5, 100), 1):  # the second is paused when it resets
         victim = rig.connect(server)
         victim.send(frame(ECHO, b"secret") * calls)
@@ -38,7 +38,7 @@ def test_a_reset_after_a_half_close_cancels_work(rig):
 
 
 def test_a_client_that_does_not_read_is_slowed_and_delays_nobody(rig):
-    server = rig.serve(slots=2, send_timeout=600_000)
+    server = rig.serve_with_one_loop(slots=2, send_timeout=600_000)
     deaf, other = rig.connect(server, buffers=65536), rig.connect(server)
     call = frame(ECHO, bytes(2000))
     sent = deaf.send_until_blocked(call * 32, 256 * MIB)
@@ -51,7 +51,7 @@ def test_a_client_that_does_not_read_is_slowed_and_delays_nobody(rig):
 
 
 def test_a_client_that_never_reads_is_cut_off(rig):
-    server = rig.serve(send_timeout=1500, large_buffers=1)
+    server = rig.serve_with_one_loop(send_timeout=1500, large_buffers=1)
     deaf, other = rig.connect(server, buffers=4096), rig.connect(server)
     with suppress(ConnectionError):  # the cut can come while its last bytes trickle in
         deaf.send_until_blocked(frame(ECHO, bytes(MIB)), 256 * MIB)
@@ -79,7 +79,7 @@ def test_trickling_does_not_put_off_the_frame_deadline(rig):
 
 
 def test_waiting_for_a_buffer_does_not_count_against_the_peer(rig):
-    server = rig.serve(
+    server = rig.serve_with_one_loop(
         executor="external", large_buffers=1, frame_timeout=500, stall_timeout=600_000
     )
     first, second = rig.connect(server), rig.connect(server)
@@ -98,20 +98,24 @@ def allow_many_descriptors():
 
 
 def await_every_buffer_held(rig, server):
-    """Under sockmap, the 256 receive buffers that are lent to the kernel stay unused."""
-    held = 256 + (768 if rig.target.uses_sockmap else 1023)
+    """Under sockmap, the 256 receive buffers that are lent to the kernel stay unused.
+
+    Under AF_XDP a waiter's bytes stay in TCP, and it holds no receive buffer.
+    """
+    held = 256 + (0 if rig.target.uses_xdp else 768 if rig.target.uses_sockmap else 1023)
     eventually(lambda: server.counters()["buffers_in_use"] >= held, server.counters)
 
 
+@many_connections
 def test_admitted_frames_can_finish_when_waiters_hold_every_receive_buffer(rig):
     allow_many_descriptors()
-    server = rig.serve(slots=1, frame_timeout=600_000)  # it has 256 small buffers
+    server = rig.serve_with_one_loop(slots=1, frame_timeout=600_000)  # it has 256 small buffers
     call = frame(ECHO, bytes(100))
     holders = [rig.connect(server) for _ in range(256)]
     for client in holders:
         client.send(call[:50])
     await_counters(server, buffers_in_use=256)
-    with frozen(server.process):  # bytes that come before accept bypass sockmap's fast path
+    with rig.before_accept(server):  # bytes that come before accept bypass sockmap's fast path
         waiters = [rig.connect(server) for _ in range(1100)]
         for client in waiters:
             client.send(call)
@@ -121,14 +125,15 @@ def test_admitted_frames_can_finish_when_waiters_hold_every_receive_buffer(rig):
     assert [client.reply() for client in holders + waiters] == [echoed(bytes(100))] * 1356
 
 
+@many_connections
 def test_more_requests_than_slots_and_buffers(rig):
     """So many connections wait at once that receive buffers run out as well."""
     allow_many_descriptors()
-    server = rig.serve(
+    server = rig.serve_with_one_loop(
         executor="external", slots=3, large_buffers=2, stall_timeout=600_000, queue_timeout=600_000
     )
     exchanges = [echo_exchange([64, 64, 3000 if i % 50 == 0 else 0], i) for i in range(1400)]
-    with frozen(server.process):
+    with rig.before_accept(server):
         clients = [rig.connect(server) for _ in range(1400)]
         for client, (stream, _) in zip(clients, exchanges, strict=True):
             client.send(stream)
@@ -140,7 +145,9 @@ def test_more_requests_than_slots_and_buffers(rig):
 
 
 def test_clients_wait_when_descriptors_run_out(rig):
-    server = rig.serve(descriptors=48)
+    server = rig.serve_with_one_loop(
+        **{"connections" if rig.target.uses_xdp else "descriptors": 48}
+    )
     clients = [rig.connect(server) for _ in range(100)]
     for id, client in enumerate(clients):
         client.send(frame(ECHO, b"turn", id))

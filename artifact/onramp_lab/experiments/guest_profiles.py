@@ -1,12 +1,14 @@
 """In the guest the sampling clock counts instructions, so these are profiles of instructions."""
 
-from onramp_lab.experiment import TRANSPORTS, Experiment, arms
+from onramp_lab.experiment import STACKS, TRANSPORTS, Experiment, arms
 
 EXPERIMENT = Experiment(
     question="Where do the server's instructions go?",
     instrument="guest",
     points={
-        name: arms(*TRANSPORTS, rate=rate, probe="profile", warmup_s=0.04, duration_s=seconds)
+        name: arms(
+            *TRANSPORTS, *STACKS, rate=rate, probe="profile", warmup_s=0.04, duration_s=seconds
+        )
         for name, rate, seconds in (("5k", 5000, 1.5), ("saturated", 0, 0.6))
     },
     blocks=1,

@@ -1,12 +1,17 @@
 """perf runs apart from all timing, since sampling slows every context switch."""
 
-from onramp_lab.experiment import TRANSPORTS, Experiment, arms
+from onramp_lab.experiment import STACKS, TRANSPORTS, Experiment, arms
 
 EXPERIMENT = Experiment(
     question="Where does the server's CPU time go?",
     points={
-        name: arms("floor", *TRANSPORTS, rate=rate, probe="profile", duration_s=seconds)
+        name: arms("floor", *TRANSPORTS, *STACKS, rate=rate, probe="profile", duration_s=seconds)
         for name, rate, seconds in (("5k", 5000, 4), ("saturated", 0, 1.5))
+    }
+    | {
+        "packet": arms(
+            "epoll", *STACKS, client="packet", connections=256, probe="profile", duration_s=1.5
+        )
     },
     blocks=1,
     first_seed=9000,

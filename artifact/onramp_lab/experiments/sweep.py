@@ -1,6 +1,6 @@
 """Exploration. The points that matter are confirmed on fresh seeds, in confirm.py."""
 
-from onramp_lab.experiment import TRANSPORTS, Experiment, arms
+from onramp_lab.experiment import STACKS, TRANSPORTS, Experiment, arms
 
 RATES = {"1k": 1000, "5k": 5000, "20k": 20_000, "50k": 50_000, "saturated": 0}
 FUNCTIONS = ("gemm", "fft")
@@ -8,7 +8,7 @@ FUNCTIONS = ("gemm", "fft")
 EXPERIMENT = Experiment(
     question="How does a call's cost depend on the rate, the work, and where receive work runs?",
     points={
-        f"{function}-{name}": arms("floor", *TRANSPORTS, function=function, rate=rate)
+        f"{function}-{name}": arms("floor", *TRANSPORTS, *STACKS, function=function, rate=rate)
         for function in FUNCTIONS
         for name, rate in RATES.items()
     }

@@ -27,7 +27,7 @@ HEADINGS = {
     "turns": "turns a call",
 }
 # These are read from the blocks' merged histograms.
-PERCENTILES = {"P50": "50", "P99": "99"}
+PERCENTILES = {"P50": "50", "P95": "95", "P99": "99"}
 
 
 def _heading(metric: str) -> str:

@@ -1,0 +1,19 @@
+"""The generator runs on our own TCP, so that a socket client's cost does not set the pace.
+
+With 128 calls out, an AF_XDP server still waits for its client a third of the time. 256 is the most
+that cannot overflow a veth's ring.
+"""
+
+from onramp_lab.experiment import STACKS, Experiment, arms
+
+EXPERIMENT = Experiment(
+    question="What does a call cost when a packet client saturates the server?",
+    points={
+        str(count): arms(
+            "epoll", "uring", *STACKS, "xdp-in-place", client="packet", connections=count
+        )
+        for count in (128, 256)
+    },
+    blocks=16,
+    first_seed=16_000,
+)

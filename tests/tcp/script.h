@@ -1,0 +1,83 @@
+/*
+ * One stack, with the test as its peer and its clock. Sequence numbers are counted from each side's
+ * SYN, and a byte's value follows from its number, so every byte that passes is checked.
+ */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "tcp/flow.h"
+
+enum {
+	MSS = 1000,
+	OWN_PORT = 7070,
+	PEER_SCALE = 2,
+	OUTBOX = 512,
+	SYN = SEG_SYN,
+	ACK = SEG_ACK,
+	FIN = SEG_FIN,
+	RST = SEG_RST,
+};
+
+/* Every test runs with both sides' numbers starting this far before they wrap. */
+extern uint32_t distance_to_wrap;
+
+extern struct script {
+	struct stack_config config;
+	struct stack *stack;
+	struct flow *flow;
+	uint32_t now_ms;
+	uint32_t iss;
+	uint32_t irs;
+	uint32_t written;
+	uint32_t read;
+	unsigned events;
+	uint32_t appetite; /* how many offered bytes the owner takes */
+	bool frames_run_out;
+	struct segment peer; /* what the peer's segments have, apart from their numbers */
+	struct segment last; /* the one that was expected last */
+	uint32_t sent;
+	uint32_t seen;
+	uint32_t lens[OUTBOX];
+	uint8_t outbox[OUTBOX][STACK_FRAME_MAX];
+} script;
+
+int script_open(void **state);
+int script_close(void **state);
+/* Starts again, after a change to `script.config`. */
+void restart(void);
+void establish(void);
+
+/* Each of these flushes. arrive() alone does not. */
+void arrive(uint8_t flags, uint32_t seq, uint32_t ack, uint32_t len);
+void peer_sends(uint8_t flags, uint32_t seq, uint32_t ack, uint32_t len);
+void pass_ms(uint32_t ms);
+int owner_writes(uint32_t len);
+int owner_reads(uint32_t room);
+
+/* Returns how long it took for the stack to send something, or `limit_ms`. */
+uint32_t await_segment(uint32_t limit_ms);
+/* Passes over what has been sent, and returns the count. */
+uint32_t skip_sent(void);
+void check_segment(uint8_t flags, uint32_t seq, uint32_t ack, uint32_t len, const char *file,
+                   int line);
+
+#define expect_segment(flags, seq, ack, len) check_segment(flags, seq, ack, len, __FILE__, __LINE__)
+#define expect_silence() assert_int_equal(skip_sent(), 0)
+#define expect_state(wanted) assert_int_equal(script.flow->state, wanted)
+#define expect_flows(count) assert_int_equal(stack_gauges(script.stack).flows, count)
+#define expect_after_ms(ms) assert_in_range(await_segment((ms) + 100), ms, (ms) + WHEEL_TICK_MS)
+#define TEST(name) static void name(__attribute__((unused)) void **state)
+#define SCRIPTED(name) cmocka_unit_test_setup_teardown(name, script_open, script_close)
+
+int run_segment_tests(void);
+int run_opening_tests(void);
+int run_receiving_tests(void);
+int run_sending_tests(void);
+int run_closing_tests(void);
+int run_simulations(void);
