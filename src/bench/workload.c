@@ -131,7 +131,7 @@ int workload_open(struct workload *workload, const struct bench_options *options
 		(uint32_t)fmin(VARIANTS_MAX, 2 + REFERENCE_OPERATIONS_WANTED / operations);
 	workload->inputs = calloc(workload->variants, (size_t)workload->len + 1);
 	if (function->floats)
-		workload->expected = calloc(workload->variants, workload->len);
+		workload->expected = calloc(workload->variants, function->floats * sizeof(float));
 	if (!workload->inputs || (function->floats && !workload->expected))
 		return error_system(error, -ENOMEM, "prepare the inputs");
 	fill(workload, options->seed);

@@ -25,13 +25,13 @@ static int ask_kernel(unsigned long operation, void *request)
 	return status;
 }
 
-static uint32_t count_queues(struct ifreq *request)
+static uint32_t count_queues(struct ifreq request)
 {
 	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 
-	request->ifr_data = (char *)&channels;
+	request.ifr_data = (char *)&channels;
 	/* A driver that cannot say has one. */
-	if (ask_kernel(SIOCETHTOOL, request) || channels.rx_count + channels.combined_count == 0)
+	if (ask_kernel(SIOCETHTOOL, &request) || channels.rx_count + channels.combined_count == 0)
 		return 1;
 	return channels.rx_count + channels.combined_count;
 }
@@ -95,7 +95,7 @@ int interface_open(struct interface *interface, const char *name, uint32_t ip, s
 	if ((status = ask_kernel(SIOCGIFMTU, &request)))
 		return error_system(error, status, "inspect %s", name);
 	interface->mss = min_u32(request.ifr_mtu - PACKET_HEADERS_LEN, STACK_MSS_MAX);
-	interface->queues = count_queues(&request);
+	interface->queues = count_queues(request);
 	if (interface->queues > REGION_MAX_QUEUES)
 		return error_set(
 			error, -E2BIG,

@@ -23,9 +23,9 @@ static uint16_t sum_bytes(const uint8_t *bytes, uint32_t len, uint64_t start)
 		memcpy(&word, bytes, sizeof(word));
 		wide += word;
 	}
-	for (word = 0; len > 0; len--)
-		word = word << 8 | bytes[len - 1];
-	wide += le64toh(word);
+	word = 0;
+	memcpy(&word, bytes, len);
+	wide += word;
 	sum = (uint64_t)(wide >> 64) + (uint32_t)(wide >> 32) + (uint32_t)wide;
 	sum = (sum >> 16) + (uint16_t)sum;
 	sum = (sum >> 16) + (uint16_t)sum;

@@ -1,6 +1,6 @@
 """The generator runs on our own TCP, so that a socket client's cost does not set the pace.
 
-With 128 calls out, an AF_XDP server still waits for its client a third of the time. 256 is the most
+With 128 calls out, an AF_XDP server still often waits for its client. 256 is the most
 that cannot overflow a veth's ring.
 """
 

@@ -86,8 +86,8 @@ void packet_loop_close(struct net_thread *thread);
 void packet_loop_report(const struct net_thread *thread, json_t *report);
 
 /* loop.c. For drivers: hooks as in struct stack_hooks, whose context is the packet loop. */
-void packet_loop_notify(void *context, void *conn, enum flow_event event);
-uint32_t packet_loop_offer(void *context, void *conn, const uint8_t *data, uint32_t len);
+void packet_loop_notify(void *context, void *owner, enum flow_event event);
+uint32_t packet_loop_offer(void *context, void *owner, const uint8_t *data, uint32_t len);
 
 struct xdp_loop {
 	struct loop loop;
