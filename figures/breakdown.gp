@@ -1,4 +1,4 @@
-# table: kinds profiles *
+# table: kinds profiles 5k/*,sat*/*
 # table: kinds guest-profiles * instructions -batch
 width = 6.9; height = 2
 load 'style.gnuplot'
@@ -7,10 +7,10 @@ set style fill solid noborder
 set style data histograms
 set style histogram rowstacked
 set boxwidth 0.75
-set xtics scale 0 font small
+set xtics scale 0 font small rotate by 40 right offset 0.6, 0
 set yrange [0:*]
-label(point, arm) = arm . "\n" . (point eq 'saturated' ? 'sat.' : point)
-set multiplot layout 1, 2 margins 0.07, 0.82, 0.17, 0.96 spacing 0.065
+label(point, arm) = arm . ' ' . (point eq 'saturated' ? 'sat.' : point)
+set multiplot layout 1, 2 margins 0.07, 0.82, 0.24, 0.96 spacing 0.065
 set key at screen 0.995, screen 0.55 right center invert samplen 1 width -2
 set ylabel 'host, % of samples' offset 1, 0
 set yrange [0:100]

@@ -6,8 +6,8 @@ set ylabel 'server CPU, µs a call' offset 1, 0
 set logscale y 2
 set ytics (5, 10, 20, 40, 80, 160)
 set offsets 0.2, 0.2, 0, 0
-set yrange [4:*]
-set key bottom left
+set yrange [3.5:*]
+set key top right maxrows 3 width -1
 stats data using 0 nooutput
 plot for [column = 2:STATS_columns] data using 0:column:xtic(strcol(1)[6:*]) with linespoints \
 	linetype column - 1 title columnhead(column)

@@ -18,3 +18,5 @@ set linetype 1 linecolor '#777777' pointtype 1 linewidth 1.5 pointsize 0.5
 set linetype 2 linecolor '#0072b2' pointtype 7 linewidth 1.5 pointsize 0.4
 set linetype 3 linecolor '#009e73' pointtype 9 linewidth 1.5 pointsize 0.5
 set linetype 4 linecolor '#d55e00' pointtype 5 linewidth 1.5 pointsize 0.4
+set linetype 5 linecolor '#000000' pointtype 13 linewidth 1.5 pointsize 0.5
+set linetype 6 linecolor '#cc79a7' pointtype 11 linewidth 1.5 pointsize 0.5
