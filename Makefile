@@ -111,11 +111,17 @@ $(BUILD)/tcp-tests: $(call objects,tests/tcp/*.c src/tcp/*.c)
 # A fuzzer is one file in tests/fuzz, and the sources that its own line names.
 FUZZERS := $(patsubst tests/fuzz/%.c,build/fuzz/%,$(wildcard tests/fuzz/*.c))
 build/fuzz/segments: $(wildcard src/tcp/*.[ch])
+build/fuzz/nats: tests/unit/bed.c tests/unit/nats_bed.c src/server/layout.c src/server/options.c \
+	$(addprefix src/executor/,builtins.c describe.c fft.c functions.c gemm.c runner.c) \
+	$(wildcard $(addprefix src/,$(addsuffix /*.[ch],base call dispatch loop nats region)))
 build/fuzz/%: tests/fuzz/%.c | libraries
 	@mkdir -p $(@D)
 	@echo "LINK $@"
 	@$(CLANG) $(HOST_FLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		-o $@ $(filter %.c,$^) $(HOST_LIBS)
+		-o $@ $(filter %.c,$^) $(HOST_LIBS) -lcmocka
+
+build/nats-client: $(call objects,tests/messaging/*.c)
+	$(LINK) -lnats
 
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
@@ -136,7 +142,7 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@PYTHONPATH=artifact $(SYSTEM_PYTHON) -m onramp_lab.demo
 
-test-builds: all $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
+test-builds: all build/nats-client $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
 	@$(MAKE) BUILD=build/asan SANITIZE=address,undefined build/asan/onramp build/asan/unit-tests \
 		build/asan/tcp-tests $(if $(HAVE_NVCC),build/asan/sim/onramp)
 	@$(MAKE) BUILD=build/tsan SANITIZE=thread build/tsan/onramp build/tsan/unit-tests

@@ -30,7 +30,7 @@
 #define LOCAL_SUBPROGRAM SUBPROGRAM
 #define NONNULL __attribute__((btf_decl_tag("arg:nonnull")))
 #define ON_DEVICE
-#define HAS_LOANS false
+#define IN_USER_SPACE false
 
 /* The loader puts the region's map in this section's place, so its address is a constant. */
 char region_start[8] SEC(".data.region");

@@ -131,7 +131,7 @@ static bool take_segment(struct __sk_buff *skb, struct conn *conn)
 	if (bpf_skb_load_bytes(skb, 0, kernel->segment, len))
 		return false;
 	set_clock(loop);
-	used = protocol_input(loop, conn, loop->self + offsetof(struct kernel_loop, segment), len);
+	used = call_input(loop, conn, loop->self + offsetof(struct kernel_loop, segment), len);
 	loop->counters.sockmap_frames += loop->counters.frames - frames;
 	/* A segment is passed whole or not at all, so the loop skips what was consumed here. */
 	if (used < len)

@@ -19,8 +19,8 @@
 #define LOCAL_SUBPROGRAM static
 #define NONNULL
 #define ON_DEVICE
-/* Whether a transport may lend packet buffers to the executor. */
-#define HAS_LOANS true
+/* Lent packet buffers and side protocols exist only there. */
+#define IN_USER_SPACE true
 
 static inline uint32_t load_acquire(const uint32_t *word)
 {

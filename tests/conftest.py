@@ -9,8 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from onramp_lab import ROOT
-from onramp_lab.server import transports
-from rig import IN_GUEST, NO_NVCC, SIMULATOR, TARGETS, Rig, assert_at_rest
+from onramp_lab.nats_server import PROGRAM as NATS_SERVER
+from onramp_lab.nats_server import why_no_nats_server
+from rig import IN_GUEST, NO_NVCC, SIMULATOR, TARGETS, Rig, assert_at_rest, obstacle_of
 
 REPORT_MARK = "@report "
 
@@ -22,8 +23,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         full = metafunc.config.getoption("--full")
-        rules = [mark.kwargs["where"] for mark in metafunc.definition.iter_markers("targets")]
-        chosen = [t for t in TARGETS if (full or not t.slow) and all(r(t, full) for r in rules)]
+        mark = metafunc.definition.get_closest_marker("targets")
+        chosen = [t for t in TARGETS if full or not t.slow]
+        chosen = [t for t in chosen if not mark or mark.kwargs["where"](t, full)]
         metafunc.parametrize("target", chosen, ids=str, scope="session")
 
 
@@ -59,7 +61,7 @@ def rig(target):
 @pytest.fixture(scope="session")
 def shared_server(target):
     with ExitStack() as cleanup:
-        yield None if _obstacle(target) else Rig(target, cleanup).serve()
+        yield None if obstacle_of(target) else Rig(target, cleanup).serve()
 
 
 @pytest.fixture
@@ -77,14 +79,8 @@ def _target_of(item):
     return getattr(item, "callspec", None) and item.callspec.params.get("target")
 
 
-def _obstacle(target):
-    if target and target.executor != "cpu" and not target.program.exists():
-        return NO_NVCC
-    return target and transports()[target.transport]
-
-
 def _is_for_guest(item):
-    return _obstacle(_target_of(item)) not in (None, NO_NVCC)
+    return obstacle_of(_target_of(item)) not in (None, NO_NVCC)
 
 
 def _run_in_guest(ids):
@@ -105,6 +101,8 @@ def _run_in_guest(ids):
     tools = ["python3", "ip", "ethtool", "nft", "strace", "tests", "build/asan/onramp"]
     simulator = [*SIMULATOR.glob("onramp"), *SIMULATOR.glob("libcu*")]
     tools += [str(path.relative_to(ROOT)) for path in simulator]
+    if any("transcripts" in name for name in ids) and not why_no_nats_server():
+        tools += ["bash", "grep", str(NATS_SERVER.relative_to(ROOT))]
     command = ["python3", "-m", "pytest", "--full", "-q", *(f"tests/{name}" for name in ids)]
     Guest(tools).run(command, on_line, log.append)
     lost = "failed", "the guest gave no result:\n" + "\n".join(log[-30:])
@@ -113,7 +111,7 @@ def _run_in_guest(ids):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if not (obstacle := _obstacle(_target_of(pyfuncitem))):
+    if not (obstacle := obstacle_of(_target_of(pyfuncitem))):
         return None
     if obstacle == NO_NVCC:
         pytest.skip(obstacle)

@@ -12,15 +12,22 @@ from pathlib import Path
 
 import pytest
 
+from nats_wire import NatsClient
 from onramp_lab import BUILD
 from onramp_lab.network import direct_network, lossy_network, why_no_network
 from onramp_lab.process import LIBC, spawn
-from onramp_lab.server import Server
+from onramp_lab.server import Server, transports
 from wire import PATIENCE_S, Client
 
 IN_GUEST = "ONRAMP_GUEST" in os.environ
 GAUGES = ("connections", "slots_in_use", "buffers_in_use", "map_entries")
-XDP_GAUGES = ("frames_on_loan", "tcp_chunks", "tcp_closing")
+OPTIONAL_GAUGES = (
+    "frames_on_loan",
+    "tcp_chunks",
+    "tcp_closing",
+    "nats_blocks",
+    "nats_subscriptions",
+)
 SIMULATOR = BUILD / "sim"
 ADDR_NO_RANDOMIZE = 0x40000
 
@@ -88,6 +95,11 @@ TARGETS = [
 many_connections = pytest.mark.targets(
     where=lambda target, full: (full or not target.loss) and target.transport != "xdp-lwip"
 )
+NATS_TARGETS = pytest.mark.targets(
+    where=lambda t, full: (
+        t.executor == "cpu" and not t.transport.startswith("kernel") and (full or t.build == "asan")
+    )
+)
 NO_NVCC = "nvcc 12 or later was not found"
 
 
@@ -108,7 +120,7 @@ def await_counters(server, **wanted):
 
 
 def assert_at_rest(server):
-    gauges = [*GAUGES, *(name for name in XDP_GAUGES if name in server.counters())]
+    gauges = [*GAUGES, *(name for name in OPTIONAL_GAUGES if name in server.counters())]
     await_counters(server, **dict.fromkeys(gauges, 0))
 
 
@@ -126,6 +138,16 @@ def frozen(process):
         yield
     finally:
         process.send_signal(signal.SIGCONT)
+
+
+def obstacle_of(target):
+    if target and target.executor != "cpu" and not target.program.exists():
+        return NO_NVCC
+    return target and transports()[target.transport]
+
+
+def client_side(server):
+    return server.network.client.namespace.entered() if server.network else nullcontext()
 
 
 def need_simulator():
@@ -181,6 +203,9 @@ class Rig:
         self.cleanup.callback(lambda: server.process.returncode is not None or server.stop())
         return server
 
+    def serve_nats(self, **options):
+        return self.serve(nats="0.0.0.0:0" if self.target.uses_xdp else "127.0.0.1:0", **options)
+
     def serve_with_one_loop(self, **options):
         """For tests that count a loop's slots, buffers or connections."""
         return self.serve(threads=1, **options)
@@ -198,7 +223,13 @@ class Rig:
         return process
 
     def connect(self, server, **options):
-        with server.network.client.namespace.entered() if server.network else nullcontext():
+        with client_side(server):
             client = Client(server.host, server.port, **options)
+        self.cleanup.callback(client.close)
+        return client
+
+    def connect_nats(self, server, **options):
+        with client_side(server):
+            client = NatsClient(server.host, int(server.addresses["NATS"].split(":")[1]), **options)
         self.cleanup.callback(client.close)
         return client

@@ -16,13 +16,14 @@ from typing import Any
 from onramp_lab import ROOT, LabError
 from onramp_lab.dataset import Dataset, Run
 from onramp_lab.experiment import Arms, all_experiments
+from onramp_lab.nats_server import why_no_nats_server
 from onramp_lab.network import why_no_network
 from onramp_lab.patched import build_patched
 from onramp_lab.process import run
 from onramp_lab.server import executors, transports
 from onramp_lab.settings import Settings
 from onramp_lab.testbed import Testbed, open_testbed
-from onramp_lab.trial import Result, Trial, run_trial
+from onramp_lab.trial import NATS_SERVER, Result, Trial, run_trial
 
 # The rule for discarding a block: steal time passed this share of some run's window. It applies
 # only to experiments with so many blocks that they can spare some.
@@ -129,6 +130,8 @@ class Collector:
             self._uses_veth or (self.settings.ssh and self.settings.interface)
         ):
             return "AF_XDP needs the veth network, or an interface in the settings"
+        if trial.server == NATS_SERVER:
+            return self._host_obstacle or why_no_nats_server()
         executor = trial.executor or self.settings.executor
         return self._host_obstacle or transports().get(trial.server) or executors().get(executor)
 

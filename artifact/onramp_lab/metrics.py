@@ -41,6 +41,15 @@ def _counter_per_call(name: str) -> Callable[[Result], float]:
     return lambda r: r["counters"][name] / r["counters"]["frames"] if "counters" in r else math.nan
 
 
+def _per_message(kind: str) -> Callable[[Result], float]:
+    """The server's CPU, in nanoseconds."""
+    return lambda r: 1000 * measure(r, "cpu") / (r.get(f"{kind}_per_call") or math.nan)
+
+
+def _millions_a_second(kind: str) -> Callable[[Result], float]:
+    return lambda r: r["throughput"] * (r.get(f"{kind}_per_call") or math.nan) / 1e6
+
+
 def _unattributed_percent(result: Result) -> float:
     cpu = result["cpu_ns"]
     threads = sum(cpu.get(scope, 0) for scope in THREAD_SCOPES)
@@ -56,6 +65,10 @@ METRICS: dict[str, Callable[[Result], float]] = {
     ),
     "unattributed_percent": _unattributed_percent,
     **{name: _time("latency_us", name) for name in ("p50", "p95", "p99", "windowed_p99")},
+    "ns_a_publish": _per_message("publishes"),
+    "ns_a_delivery": _per_message("deliveries"),
+    "million_publishes": _millions_a_second("publishes"),
+    "million_deliveries": _millions_a_second("deliveries"),
     "lateness": _time("lateness_us", "mean"),
     "failures": lambda result: sum(result[name] for name in FAILURES),
     "turns": _counter_per_call("turns"),

@@ -137,6 +137,14 @@ def memory(scene: Scene, window: Window) -> Findings:
         return {"memory_bytes": _own_memory(scene.server)}
 
 
+def resident(scene: Scene, window: Window) -> Findings:
+    """The process's peak resident memory, which any program has. It leaves out sockets."""
+    with window:
+        pass
+    status = Path(f"/proc/{scene.server.pid}/status").read_text()
+    return {"memory_bytes": 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0])}
+
+
 def no_probe(scene: Scene, window: Window) -> Findings:
     with window:
         return {}
@@ -148,5 +156,5 @@ def profile(scene: Scene, window: Window) -> Findings:
 
 
 PROBES: dict[str, Callable[[Scene, Window], Findings]] = {"": no_probe} | {
-    probe.__name__: probe for probe in (freeze, faults, churn, memory, profile)
+    probe.__name__: probe for probe in (freeze, faults, churn, memory, resident, profile)
 }

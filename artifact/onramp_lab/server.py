@@ -14,6 +14,7 @@ from onramp_lab import ONRAMP, LabError
 from onramp_lab.process import Command, run, spawn
 
 Counters = dict[str, Any]
+ADDRESS = r"(\[?([^ \]]+)\]?:(\d+))"
 
 
 @cache
@@ -47,13 +48,17 @@ class Server:
         self._output, self._errors = self.process.stdout, self.process.stderr
         self.pid = self.process.pid
         said = ""
-        while not (match := re.search(r"listening on (\[?([^ \]]+)\]?:(\d+))", said)):
+        while not (match := re.search(rf"[Ll]istening [a-z ]*on {ADDRESS}", said)):
             if not (line := self._errors.readline()):
                 self.kill()
                 raise LabError(f"the server did not start: {said.strip()}")
             said += line
         self.greeting = said
         self.address = match[1]
+        # Those of its other protocols, by name.
+        self.addresses = {
+            found[0]: found[1] for found in re.findall(rf", (\w+) on {ADDRESS}", said)
+        }
         self.host, self.port = match[2], int(match[3])
 
     def threads(self, name: str = "") -> list[int]:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from onramp_lab import FLOOR, ONRAMP, QUEUE, LabError
 from onramp_lab.dataset import SIMULATED
 from onramp_lab.gpu_meter import GpuMeter
+from onramp_lab.nats_server import nats_server_version, start_nats_server
 from onramp_lab.patched import program_for
 from onramp_lab.probes import PROBES, Scene
 from onramp_lab.process import Command, spawn
@@ -21,17 +22,20 @@ from onramp_lab.testbed import Testbed
 
 Result = dict[str, Any]
 WindowHandler = Callable[[bool], object]
+NATS_SERVER = "nats-server"
 POLICIES = {"batch": os.SCHED_BATCH, "normal": os.SCHED_OTHER}
 
 
 @dataclass(frozen=True)
 class Trial:
-    server: str  # a transport, "floor" for the bare echo server, or "queue" for no network
+    server: str  # a transport, "floor" for a bare echo, "queue" for no network, or NATS_SERVER
     function: str = "gemm"
     rate: float = 0  # calls a second; 0 is a closed loop
     connections: int = 128
     depth: int = 1  # in a closed loop: calls out on each connection
-    payload: int = 256  # for echo
+    payload: int = 256  # for echo and publish
+    protocol: Literal["call", "nats"] = "call"
+    subscribers: int = 0
     client: Literal["socket", "packet"] = "socket"
     xdp_mode: str = "auto"  # for an xdp server and for the packet client
     work: int = 1
@@ -55,17 +59,24 @@ class Trial:
 
 
 def _executor_of(trial: Trial, testbed: Testbed) -> str:
-    return "none" if trial.server == "floor" else trial.executor or testbed.executor
+    if trial.server == "floor" or trial.protocol == "nats":
+        return "none"
+    return trial.executor or testbed.executor
 
 
 def _start_server(trial: Trial, testbed: Testbed, socket: Path) -> Server:
     address = f"{testbed.server_ip}:0"
     command: Command = [FLOOR, address]
+    if trial.server == NATS_SERVER:
+        with testbed.server_side():
+            return start_nats_server(testbed.server_ip, {testbed.placement.server})
     if trial.server != "floor":
         executor = _executor_of(trial, testbed)
         work = trial.gpu_work if trial.gpu_work and executor.startswith("cuda") else trial.work
         flags = {"transport": trial.server, "listen": address, "work": work} | trial.serve
         flags |= {"executor": executor, "executor-socket": str(socket)}
+        if trial.protocol == "nats":
+            flags |= {"executor": "cpu", "nats": address}  # it is never called, and sleeps
         if trial.uses_xdp:
             flags |= {"interface": testbed.server_interface, "xdp-mode": trial.xdp_mode}
         command = [program_for(trial.patch), "serve", *(f"--{k}={v}" for k, v in flags.items())]
@@ -79,6 +90,8 @@ def _start_executor(scene: Scene, trial: Trial, socket: Path, cleanup: ExitStack
     flags: Command = ["--executor-socket", socket, "--service-us", trial.service_us]
     if trial.server == "floor":
         return ["--bare"]
+    if trial.protocol == "nats":
+        return ["--nats", scene.server.addresses["NATS"], "--subscribers", trial.subscribers]
     if _executor_of(trial, scene.testbed) != "external":
         cpu = placement.receive_apart if placement.executor is None else placement.executor
         for thread in scene.server.threads("onramp-executor"):
@@ -165,7 +178,8 @@ def _window(
 def _check_mechanism(trial: Trial, result: Result) -> None:
     counters = result["counters"]
     sockmap = trial.server.startswith("kernel") and trial.serve.get("sockmap") != "off"
-    if counters["frames" if trial.function == "ping" else "results"] < result["correct"]:
+    work = "frames" if trial.function == "ping" else "results"
+    if counters["nats_pongs" if trial.protocol == "nats" else work] < result["correct"]:
         raise LabError(f"the server's counters do not account for the replies: {counters}")
     if trial.uses_xdp and counters["frames_in"] < counters["receives"] / 2:
         raise LabError(f"AF_XDP did not carry the requests: {counters}")
@@ -200,7 +214,9 @@ def _run_server(trial: Trial, testbed: Testbed, on_window: WindowHandler) -> Res
         result: Result = {}
         window = _window(scene, [*_generator_flags(scene, trial), *flags], on_window, result)
         result.update(PROBES[trial.probe](scene, window))
-        if trial.server != "floor":
+        if trial.server == NATS_SERVER:
+            result["baseline"] = nats_server_version()
+        elif trial.server != "floor":
             result["counters"] = server.stop()
             _check_mechanism(trial, result)
     return result

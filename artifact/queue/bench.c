@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "base/system.h"
-#include "bench/random.h"
 #include "bench/tally.h"
 #include "cli/cli.h"
 #include "executor/feeder.h"

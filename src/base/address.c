@@ -15,14 +15,20 @@ unsigned address_port(const struct address *address)
 	                                                : address->v4.sin_port);
 }
 
+void address_host(const struct address *address, char host[INET6_ADDRSTRLEN])
+{
+	if (address->any.sa_family == AF_INET6)
+		inet_ntop(AF_INET6, &address->v6.sin6_addr, host, INET6_ADDRSTRLEN);
+	else
+		inet_ntop(AF_INET, &address->v4.sin_addr, host, INET6_ADDRSTRLEN);
+}
+
 static void write_text(struct address *address)
 {
 	bool is_v6 = address->any.sa_family == AF_INET6;
 	char host[INET6_ADDRSTRLEN] = "";
 
-	inet_ntop(address->any.sa_family,
-	          is_v6 ? (void *)&address->v6.sin6_addr : (void *)&address->v4.sin_addr, host,
-	          sizeof(host));
+	address_host(address, host);
 	snprintf(address->text, sizeof(address->text), is_v6 ? "[%s]:%u" : "%s:%u", host,
 	         address_port(address));
 }

@@ -20,4 +20,5 @@ struct address {
 int address_parse(struct address *address, const char *text, struct error *error);
 /* Replaces the address with the one that a socket is bound to. */
 int address_of_socket(struct address *address, int fd, struct error *error);
+void address_host(const struct address *address, char host[INET6_ADDRSTRLEN]);
 unsigned address_port(const struct address *address);

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
+#include "base/random.h"
 #include "base/system.h"
 #include "bench/cpu.h"
-#include "bench/peers.h"
-#include "bench/random.h"
+#include "bench/dialect.h"
 #include "executor/external.h"
 
 enum {
@@ -21,6 +21,7 @@ const struct bench_options bench_defaults = {
 	.xdp_mode = "auto",
 	.function = "gemm",
 	.payload = 256,
+	.batch = 64,
 	.connections = 128,
 	.depth = 1,
 	.warmup_s = 0.5,
@@ -32,7 +33,6 @@ const struct bench_options bench_defaults = {
 
 struct run {
 	const struct bench_options *options;
-	struct workload workload;
 	struct tally tally;
 	struct peers peers;
 	struct cpu_meter meter;
@@ -69,7 +69,7 @@ static void draw_gap(struct run *run)
 static struct peer *queue_scheduled(struct run *run, uint64_t time_ns)
 {
 	struct peer *peer =
-		&run->peers.all[(size_t)(random_unit(&run->schedule) * run->peers.count)];
+		&run->peers.all[(size_t)(random_unit(&run->schedule) * run->options->connections)];
 
 	peer_queue(&run->peers, peer, next_call_ns(run), time_ns);
 	draw_gap(run);
@@ -121,6 +121,7 @@ static void wait_and_receive(struct run *run, uint64_t deadline_ns)
 	struct peers *peers = &run->peers;
 	struct carrier_event events[BURST];
 	uint64_t time_ns = now_ns();
+	uint32_t ended;
 	int count;
 
 	deadline_ns = earlier(deadline_ns, next_call_ns(run));
@@ -133,9 +134,11 @@ static void wait_and_receive(struct run *run, uint64_t deadline_ns)
 		struct peer *peer = &peers->all[events[i].peer];
 
 		if (events[i].readable)
-			refill(run, peer, peer_receive(peers, peer));
+			peer_receive(peers, peer);
 		if (events[i].writable)
 			peer_flush(peers, peer);
+		while ((peer = peers_next_ended(peers, &ended)))
+			refill(run, peer, ended);
 	}
 }
 
@@ -172,7 +175,7 @@ static void generate(struct run *run)
 	tally->end_ns = tally->start_ns + (uint64_t)(options->duration_s * NS_PER_S);
 	if (options->rate > 0)
 		draw_gap(run);
-	for (uint32_t i = 0; i < run->peers.count; i++)
+	for (uint32_t i = 0; i < options->connections; i++)
 		refill(run, &run->peers.all[i], options->depth);
 	drive(run, tally->start_ns, false);
 	mark_window(run, true);
@@ -189,12 +192,14 @@ static void generate(struct run *run)
 static json_t *describe_run(struct run *run)
 {
 	const struct bench_options *options = run->options;
-	json_t *result = json_pack(
-		"{s:s, s:i, s:i, s:f, s:i, s:I}", "function", run->workload.function.name,
-		"request_bytes", FRAME_HEADER_LEN + run->workload.len, "connections",
-		options->connections, "rate", options->rate, "depth",
-		options->rate > 0 ? 0 : options->depth, "seed", (json_int_t)options->seed);
+	json_t *result = json_pack("{s:s, s:i, s:i, s:f, s:i, s:I}", "function",
+	                           run->peers.workload.function.name, "request_bytes",
+	                           run->peers.call_len, "connections", options->connections, "rate",
+	                           options->rate, "depth", options->rate > 0 ? 0 : options->depth,
+	                           "seed", (json_int_t)options->seed);
 
+	if (run->peers.dialect->conclude)
+		run->peers.dialect->conclude(&run->peers, result);
 	if (run->peers.carrier->report)
 		run->peers.carrier->report(run->peers.carrier_state, result);
 	if (run->has_executor)
@@ -209,21 +214,22 @@ static int prepare(struct run *run, struct error *error)
 {
 	const struct bench_options *options = run->options;
 	struct address address;
-	int status = address_parse(&address, options->connect, error);
+	int status =
+		address_parse(&address, options->nats ? options->nats : options->connect, error);
 
 	if (!status && options->rate == 0 &&
 	    (uint64_t)options->connections * options->depth > CALLS_MAX)
 		return error_set(error, -E2BIG, "--connections times --depth is limited to %d",
 		                 CALLS_MAX);
 	if (!status)
-		status = workload_open(&run->workload, options, &address, error);
+		status = peers_prepare(&run->peers, options, &address, error);
 	if (!status && options->run_executor) {
 		status = executor_attach(&run->executor, options->executor_socket, &address,
 		                         options->service_us * NS_PER_US, error);
 		run->has_executor = !status;
 	}
 	if (!status)
-		status = peers_open(&run->peers, options, &address, error);
+		status = peers_connect(&run->peers, &address, error);
 	return status ? status : cpu_meter_open(&run->meter, options, error);
 }
 
@@ -236,7 +242,6 @@ int bench_run(const struct bench_options *options, json_t **result, struct error
 		return error_system(error, -ENOMEM, "start the load generator");
 	memset(run, 0, sizeof(*run));
 	run->options = options;
-	run->peers.workload = &run->workload;
 	run->peers.tally = &run->tally;
 	status = prepare(run, error);
 	if (!status) {
@@ -247,7 +252,6 @@ int bench_run(const struct bench_options *options, json_t **result, struct error
 	peers_close(&run->peers);
 	if (run->has_executor)
 		executor_detach(&run->executor);
-	workload_close(&run->workload);
 	free(run);
 	return status;
 }

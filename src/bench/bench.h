@@ -9,11 +9,14 @@
 
 struct bench_options {
 	const char *connect;
+	const char *nats;      /* if set, the server to speak NATS to, in place of that */
 	const char *interface; /* for the packet client */
 	const char *xdp_mode;
 	const char *function;
-	uint32_t payload; /* for echo */
-	bool bare;        /* the server only returns the bytes that it gets */
+	uint32_t payload; /* for echo and publish */
+	uint32_t batch;
+	uint32_t subscribers;
+	bool bare; /* the server only returns the bytes that it gets */
 	uint32_t connections;
 	uint32_t depth;
 	double rate; /* calls a second, in an open loop; 0 closes the loop */

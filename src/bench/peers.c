@@ -1,35 +1,35 @@
-#include "bench/peers.h"
-
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/system.h"
+#include "bench/dialect.h"
+#include "region/layout.h"
 
-#define ERROR_TEXT_MAX 1024
-
-static uint32_t smaller(uint32_t a, uint32_t b)
+int peers_prepare(struct peers *peers, const struct bench_options *options,
+                  const struct address *address, struct error *error)
 {
-	return a < b ? a : b;
+	peers->options = options;
+	peers->count = options->connections;
+	peers->dialect = options->nats ? &nats_dialect : &call_dialect;
+	peers->carrier = options->interface ? &packet_carrier : &socket_carrier;
+	return peers->dialect->prepare(peers, options, address, error);
 }
 
-int peers_open(struct peers *peers, const struct bench_options *options,
-               const struct address *address, struct error *error)
+int peers_connect(struct peers *peers, const struct address *address, struct error *error)
 {
-	uint32_t count = options->connections;
-	uint32_t len = peers->workload->len;
+	struct bench_options options = *peers->options;
+	int status;
 
-	peers->reply_max = FRAME_HEADER_LEN + (len > ERROR_TEXT_MAX ? len : ERROR_TEXT_MAX);
-	peers->all = calloc(count, sizeof(*peers->all));
-	peers->partials = calloc(count, peers->reply_max);
+	peers->all = calloc(peers->count, sizeof(*peers->all));
+	peers->partials = calloc(peers->count, peers->reply_max);
 	peers->calls = calloc(CALLS_MAX, sizeof(*peers->calls));
 	if (!peers->all || !peers->partials || !peers->calls)
-		return error_system(error, -errno, "prepare %u connections", count);
-	for (; peers->count < count; peers->count++)
-		peers->all[peers->count].partial =
-			peers->partials + (size_t)peers->count * peers->reply_max;
-	peers->carrier = options->interface ? &packet_carrier : &socket_carrier;
-	return peers->carrier->open(&peers->carrier_state, options, address, error);
+		return error_system(error, -errno, "prepare %u connections", peers->count);
+	for (uint32_t i = 0; i < peers->count; i++)
+		peers->all[i].partial = peers->partials + (size_t)i * peers->reply_max;
+	options.connections = peers->count;
+	status = peers->carrier->open(&peers->carrier_state, &options, address, error);
+	return status || !peers->dialect->greet ? status : peers->dialect->greet(peers, error);
 }
 
 static uint32_t number_of(const struct peers *peers, const struct peer *peer)
@@ -57,7 +57,7 @@ void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, u
 		peer->unsent = call;
 }
 
-static void end_first(struct peers *peers, struct peer *peer, uint64_t time_ns, enum fate fate)
+void peer_end_first(struct peers *peers, struct peer *peer, uint64_t time_ns, enum fate fate)
 {
 	struct pending_call *call = peer->first;
 
@@ -65,9 +65,37 @@ static void end_first(struct peers *peers, struct peer *peer, uint64_t time_ns, 
 	peer->first = call->next;
 	call->next = peers->free_calls;
 	peers->free_calls = call;
+	if (peer->ended++ == 0) {
+		peer->next_ended = peers->first_ended;
+		peers->first_ended = peer;
+	}
 }
 
-static bool awaits_reply(const struct peer *peer)
+struct peer *peers_next_ended(struct peers *peers, uint32_t *count)
+{
+	struct peer *peer = peers->first_ended;
+
+	if (!peer)
+		return NULL;
+	peers->first_ended = peer->next_ended;
+	*count = peer->has_failed ? 0 : peer->ended;
+	peer->ended = 0;
+	return peer;
+}
+
+void peers_book_stray(struct peers *peers, uint64_t time_ns)
+{
+	struct tally *tally = peers->tally;
+	uint64_t booked_ns = time_ns < tally->end_ns ? time_ns : tally->end_ns - 1;
+
+	/* Before the run has begun, the failed greeting reports it. */
+	if (tally->end_ns == 0)
+		return;
+	tally_begin(tally, booked_ns, time_ns);
+	tally_end(tally, booked_ns, time_ns, FATE_WRONG);
+}
+
+bool peer_awaits_reply(const struct peer *peer)
 {
 	return peer->first && peer->first != peer->unsent;
 }
@@ -76,152 +104,88 @@ void peer_give_up(struct peers *peers, struct peer *peer)
 {
 	uint64_t time_ns = now_ns();
 
-	while (awaits_reply(peer))
-		end_first(peers, peer, time_ns, FATE_TIMED_OUT);
+	while (peer_awaits_reply(peer))
+		peer_end_first(peers, peer, time_ns, FATE_TIMED_OUT);
 	while (peer->first)
-		end_first(peers, peer, time_ns, FATE_UNSENT);
+		peer_end_first(peers, peer, time_ns, FATE_UNSENT);
 	peer->unsent = NULL;
 	peer->has_failed = true;
 }
 
-/* Copies what is left of a part after `skip` bytes, as far as the scratch buffer has room. */
-static void append(struct peers *peers, uint32_t *used, uint32_t *skip, const void *part,
-                   uint32_t len)
-{
-	uint32_t skipped = smaller(*skip, len);
-	uint32_t copied = smaller(len - skipped, PEER_SCRATCH - *used);
-
-	memcpy(peers->scratch + *used, (const char *)part + skipped, copied);
-	*skip -= skipped;
-	*used += copied;
-}
-
-static uint32_t render_unsent(struct peers *peers, const struct peer *peer)
-{
-	const struct workload *workload = peers->workload;
-	uint32_t skip = peer->unsent_offset;
-	uint32_t used = 0;
-
-	for (const struct pending_call *call = peer->unsent; call && used < PEER_SCRATCH;
-	     call = call->next) {
-		struct frame_header header = {
-			FRAME_MAGIC,
-			workload->request_type,
-			0,
-			workload->function.id,
-			workload->len,
-			0,
-			call->id,
-		};
-
-		append(peers, &used, &skip, &header, sizeof(header));
-		append(peers, &used, &skip, workload_input(workload, call->id), workload->len);
-	}
-	return used;
-}
-
-static void fail(struct peers *peers, struct peer *peer)
+void peer_fail(struct peers *peers, struct peer *peer)
 {
 	peer_give_up(peers, peer);
 	peers->carrier->hang_up(peers->carrier_state, number_of(peers, peer));
 }
 
+static uint32_t render_unsent(struct peers *peers, const struct peer *peer)
+{
+	uint32_t skip = peer->unsent_offset;
+	uint32_t used = 0;
+
+	for (const struct pending_call *call = peer->unsent; call && used < PEER_SCRATCH;
+	     call = call->next) {
+		struct span parts[CALL_PARTS];
+		char text[CALL_TEXT_MAX];
+
+		peers->dialect->render(peers, peer, call->id, text, parts);
+		for (int i = 0; i < CALL_PARTS; i++) {
+			uint32_t skipped = min_u32(skip, parts[i].len);
+			uint32_t copied = min_u32(parts[i].len - skipped, PEER_SCRATCH - used);
+
+			memcpy(peers->scratch + used, parts[i].start + skipped, copied);
+			skip -= skipped;
+			used += copied;
+		}
+	}
+	return used;
+}
+
 void peer_flush(struct peers *peers, struct peer *peer)
 {
-	uint32_t frame_len = FRAME_HEADER_LEN + peers->workload->len;
-
 	for (peer->blocked = false; peer->unsent && !peer->blocked;) {
 		uint32_t len = render_unsent(peers, peer);
 		int sent = peers->carrier->send(peers->carrier_state, number_of(peers, peer),
 		                                peers->scratch, len);
 
 		if (sent < 0 && sent != -EAGAIN) {
-			fail(peers, peer);
+			peer_fail(peers, peer);
 			return;
 		}
 		peer->blocked = sent != (int)len;
 		for (peer->unsent_offset += sent > 0 ? sent : 0;
-		     peer->unsent && peer->unsent_offset >= frame_len;
-		     peer->unsent_offset -= frame_len)
+		     peer->unsent && peer->unsent_offset >= peers->call_len;
+		     peer->unsent_offset -= peers->call_len)
 			peer->unsent = peer->unsent->next;
 	}
 }
 
-/* Returns how many calls the reply ended. One that it has overtaken was dropped, and is wrong. */
-static uint32_t match(struct peers *peers, struct peer *peer, const struct frame_header *reply,
-                      const char *payload, uint64_t time_ns)
+void peer_receive(struct peers *peers, struct peer *peer)
 {
-	enum fate fate = FATE_WRONG;
-	uint32_t ended = 1;
-
-	while (awaits_reply(peer) && peer->first->id < reply->id && reply->id <= peer->last->id) {
-		end_first(peers, peer, time_ns, FATE_WRONG);
-		ended++;
-	}
-	if (!awaits_reply(peer)) {
-		/* Nobody asked for it. It is booked as a call of its own, so the sums still hold.
-		 */
-		uint64_t booked_ns =
-			time_ns < peers->tally->end_ns ? time_ns : peers->tally->end_ns - 1;
-
-		tally_begin(peers->tally, booked_ns, time_ns);
-		tally_end(peers->tally, booked_ns, time_ns, FATE_WRONG);
-		return 0;
-	}
-	if (reply->id == peer->first->id && reply->type == FRAME_ERROR)
-		fate = FATE_REFUSED;
-	else if (reply->id == peer->first->id &&
-	         workload_is_correct(peers->workload, reply, payload))
-		fate = FATE_CORRECT;
-	end_first(peers, peer, time_ns, fate);
-	return ended;
-}
-
-/* Returns how many calls ended, and leaves an unfinished reply in `partial`. */
-static uint32_t parse(struct peers *peers, struct peer *peer, const char *bytes, uint32_t len)
-{
-	uint64_t time_ns = now_ns();
-	struct frame_header header;
-	uint32_t ended = 0;
-
-	while (len >= FRAME_HEADER_LEN) {
-		memcpy(&header, bytes, sizeof(header));
-		if (header.magic != FRAME_MAGIC ||
-		    header.length > peers->reply_max - FRAME_HEADER_LEN) {
-			match(peers, peer, &(struct frame_header){0}, bytes, time_ns);
-			fail(peers, peer);
-			return 0;
-		}
-		if (len < FRAME_HEADER_LEN + header.length)
-			break;
-		ended += match(peers, peer, &header, bytes + FRAME_HEADER_LEN, time_ns);
-		bytes += FRAME_HEADER_LEN + header.length;
-		len -= FRAME_HEADER_LEN + header.length;
-	}
-	if (bytes != peer->partial)
-		memmove(peer->partial, bytes, len);
-	peer->partial_len = len;
-	return ended;
-}
-
-uint32_t peer_receive(struct peers *peers, struct peer *peer)
-{
-	char *buffer = peer->partial_len ? peer->partial : peers->scratch;
-	uint32_t room = peer->partial_len ? peers->reply_max - peer->partial_len : PEER_SCRATCH;
+	bool is_long = peers->reply_max > PEER_SCRATCH / 2;
+	char *buffer =
+		is_long ? peer->partial : memcpy(peers->scratch, peer->partial, peer->partial_len);
+	uint32_t room = (is_long ? peers->reply_max : PEER_SCRATCH) - peer->partial_len;
 	int got = peers->carrier->receive(peers->carrier_state, number_of(peers, peer),
 	                                  buffer + peer->partial_len, room);
+	uint32_t used;
 
-	if (got > 0)
-		return parse(peers, peer, buffer, peer->partial_len + got);
-	if (got != -EAGAIN)
-		fail(peers, peer);
-	return 0;
+	if (got <= 0) {
+		if (got != -EAGAIN)
+			peer_fail(peers, peer);
+		return;
+	}
+	used = peers->dialect->parse(peers, peer, (struct span){buffer, peer->partial_len + got});
+	peer->partial_len += got - used;
+	if (buffer + used != peer->partial)
+		memmove(peer->partial, buffer + used, peer->partial_len);
 }
 
 void peers_close(struct peers *peers)
 {
 	if (peers->carrier_state)
 		peers->carrier->close(peers->carrier_state);
+	workload_close(&peers->workload);
 	free(peers->all);
 	free(peers->partials);
 	free(peers->calls);

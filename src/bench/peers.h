@@ -1,4 +1,4 @@
-/* The generator's connections: they send calls, and match and check the replies. */
+/* The generator's connections: they send calls, and keep each until its reply has come. */
 #pragma once
 
 #include "bench/carrier.h"
@@ -20,21 +20,33 @@ struct pending_call {
 struct peer {
 	bool has_failed;
 	bool blocked;
+	uint32_t ended; /* calls, since peers_next_ended() last returned it */
+	struct peer *next_ended;
 	struct pending_call *first;
 	struct pending_call *last;
 	struct pending_call *unsent;
 	uint32_t unsent_offset;
 	uint32_t partial_len;
 	char *partial; /* a reply that came in pieces */
+
+	/* Over NATS. A publisher's are those that no call has ended with yet. */
+	uint32_t pongs;
+	uint64_t last_messages;
+	uint64_t messages;
 };
 
 struct peers {
-	const struct workload *workload;
-	struct tally *tally;
+	const struct bench_options *options;
+	const struct dialect *dialect;
 	const struct carrier *carrier;
 	void *carrier_state;
-	uint32_t count;
+	struct workload workload;
+	struct tally *tally;
+	uint32_t count; /* the first options->connections make calls, and the rest only listen */
+	uint32_t greeted;
 	struct peer *all;
+	struct peer *first_ended;
+	uint32_t call_len;
 	uint32_t reply_max;
 	char *partials;
 	uint64_t last_id;
@@ -44,12 +56,15 @@ struct peers {
 	char scratch[PEER_SCRATCH];
 };
 
-int peers_open(struct peers *peers, const struct bench_options *options,
-               const struct address *address, struct error *error);
+/* These two start it. peers_close() follows in any case. */
+int peers_prepare(struct peers *peers, const struct bench_options *options,
+                  const struct address *address, struct error *error);
+int peers_connect(struct peers *peers, const struct address *address, struct error *error);
 void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, uint64_t time_ns);
 void peer_flush(struct peers *peers, struct peer *peer);
-/* Returns how many calls ended. */
-uint32_t peer_receive(struct peers *peers, struct peer *peer);
+void peer_receive(struct peers *peers, struct peer *peer);
+/* A peer whose calls have ended, and how many, or NULL. */
+struct peer *peers_next_ended(struct peers *peers, uint32_t *count);
 /* Stops using it, and counts whatever it still had outstanding as failed. */
 void peer_give_up(struct peers *peers, struct peer *peer);
 void peers_close(struct peers *peers);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bench/random.h"
+#include "base/random.h"
 
 #define DESCRIBE_TIMEOUT_MS 10000
 /* A prime, so that a reply to a neighbouring call, or on another connection, does not pass. */

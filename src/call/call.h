@@ -30,13 +30,16 @@ static inline uint32_t input_of(const struct request *request)
 
 static inline bool is_lent(const struct request *request)
 {
-	return HAS_LOANS && request->lent_input;
+	return IN_USER_SPACE && request->lent_input;
 }
 
 static inline uint32_t credit_cost(bool is_large)
 {
 	return is_large ? CALL_CREDIT : 1;
 }
+
+/* input.c. Reserves room for the frame whose header has come. Returns whether there was any. */
+int call_admit(struct loop *loop, struct conn *conn);
 
 /* reply.c */
 void reply_owe(struct loop *loop, struct conn *conn, struct request *request);

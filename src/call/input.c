@@ -63,7 +63,7 @@ static bool has_credit(const struct call_conn *call, const struct pool *pool, bo
 }
 
 /* Reserves room for the input and the largest reply together. Returns false if there is none. */
-LOCAL_SUBPROGRAM int admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
+SUBPROGRAM int call_admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 {
 	struct call_conn *call = &conn->call;
 	const struct frame_header *header = &call->header;
@@ -100,7 +100,7 @@ LOCAL_SUBPROGRAM int admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 	request->output_len = output_len;
 	request->unsent_len = 0;
 	request->answered = false;
-	if (HAS_LOANS)
+	if (IN_USER_SPACE)
 		request->lent_input = 0;
 	return true;
 }
@@ -129,7 +129,7 @@ LOCAL_SUBPROGRAM int end_frame(struct loop *loop NONNULL, struct conn *conn NONN
 		notice = refusal(loop, request->function);
 	if (notice) {
 		reply_with_error(loop, request, notice);
-		if (is_fatal(notice))
+		if (is_fatal(notice) && !is_side(conn))
 			conn_finish(loop, conn);
 		return 0;
 	}
@@ -175,11 +175,6 @@ uint32_t protocol_admitted_rest(const struct conn *conn)
 	return conn->call.incoming ? conn->call.payload_left : 0;
 }
 
-bool protocol_is_mid_frame(const struct conn *conn)
-{
-	return conn->call.header_len > 0;
-}
-
 static void take_payload(struct loop *loop, struct conn *conn, uint32_t offset, uint32_t len)
 {
 	struct request *request = request_at(loop, conn->call.incoming);
@@ -208,7 +203,7 @@ LOCAL_SUBPROGRAM int parse_step(struct loop *loop NONNULL, struct conn *conn NON
 		if (call->header_len < FRAME_HEADER_LEN)
 			return (int)used;
 	}
-	conn->paused = !call->incoming && !admit(loop, conn);
+	conn->paused = !call->incoming && !call_admit(loop, conn);
 	if (conn->paused)
 		return (int)used;
 	part = min_u32(len - used, call->payload_left);
@@ -216,8 +211,8 @@ LOCAL_SUBPROGRAM int parse_step(struct loop *loop NONNULL, struct conn *conn NON
 	return (int)(used + part);
 }
 
-SUBPROGRAM int protocol_input(struct loop *loop NONNULL, struct conn *conn NONNULL, uint32_t offset,
-                              uint32_t len)
+SUBPROGRAM int call_input(struct loop *loop NONNULL, struct conn *conn NONNULL, uint32_t offset,
+                          uint32_t len)
 {
 	uint32_t used = 0;
 
@@ -229,7 +224,8 @@ SUBPROGRAM int protocol_input(struct loop *loop NONNULL, struct conn *conn NONNU
 	return (int)used;
 }
 
-void protocol_end_input(struct loop *loop, struct conn *conn)
+/* No more input will come. An unfinished frame is let go. */
+void call_end_input(struct loop *loop, struct conn *conn)
 {
 	if (!conn->call.incoming)
 		return;

@@ -90,18 +90,18 @@ static void let_first_go(struct loop *loop, struct conn *conn)
 	request_let_go(loop, conn, request);
 }
 
-bool protocol_owes(const struct conn *conn)
+bool call_owes(const struct conn *conn)
 {
 	return conn->call.first != 0;
 }
 
-bool protocol_has_output(struct loop *loop, struct conn *conn)
+bool call_has_output(struct loop *loop, struct conn *conn)
 {
 	return conn->call.first && request_at(loop, conn->call.first)->unsent_len > 0;
 }
 
-SUBPROGRAM int protocol_gather(struct loop *loop NONNULL, struct conn *conn NONNULL,
-                               struct gather *gather NONNULL)
+SUBPROGRAM int call_gather(struct loop *loop NONNULL, struct conn *conn NONNULL,
+                           struct gather *gather NONNULL)
 {
 	uint32_t next = conn->call.first;
 	int count = 0;
@@ -123,7 +123,7 @@ SUBPROGRAM int protocol_gather(struct loop *loop NONNULL, struct conn *conn NONN
 	return count;
 }
 
-SUBPROGRAM int protocol_sent(struct loop *loop NONNULL, struct conn *conn NONNULL, uint32_t len)
+SUBPROGRAM int call_sent(struct loop *loop NONNULL, struct conn *conn NONNULL, uint32_t len)
 {
 	for (int i = 0; i < GATHER_MAX; i++) {
 		struct request *request = request_at(loop, conn->call.first);
@@ -141,7 +141,7 @@ SUBPROGRAM int protocol_sent(struct loop *loop NONNULL, struct conn *conn NONNUL
 	return true;
 }
 
-void protocol_close(struct loop *loop, struct conn *conn)
+void call_close(struct loop *loop, struct conn *conn)
 {
 	if (conn->call.incoming)
 		request_let_go(loop, conn, request_at(loop, conn->call.incoming));

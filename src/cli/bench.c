@@ -58,6 +58,10 @@ static void print_result(const json_t *result)
 	for (size_t i = 0; i < sizeof(counts) / sizeof(counts[0]); i++)
 		printf("  %s %.0f", counts[i], number_at(result, counts[i]));
 	putchar('\n');
+	if (number_at(result, "publishes_per_call") > 0)
+		printf("Each call is %.0f publishes and a PING, and %.0f deliveries.\n",
+		       number_at(result, "publishes_per_call"),
+		       number_at(result, "deliveries_per_call"));
 	print_times("latency, us", json_object_get(result, "latency_us"));
 	if (number_at(result, "rate") > 0)
 		print_times("own lateness, us", json_object_get(result, "lateness_us"));
@@ -78,12 +82,19 @@ static bool parse(struct bench_options *options, int argc, char **argv)
 	bool mark = false;
 	const struct flag flags[] = {
 		{"connect", "ADDR:PORT", "the server", .text = &options->connect},
-		{"function", "NAME", "ping, echo, gemm or fft", .text = &options->function},
+		{"function", "NAME", "ping, echo, gemm or fft; over NATS, ping or publish",
+	         .text = &options->function},
+		{"nats", "ADDR:PORT", "speak NATS to this server instead", .text = &options->nats},
+		{"batch", "N", "publish: messages before each PING", .number = &options->batch,
+	         .min = 1, .max = 65536},
+		{"subscribers", "N", "publish: further connections that get every message",
+	         .number = &options->subscribers, .max = 4096},
 		{"interface", "NAME", "be a packet client: use our own TCP, on AF_XDP there",
 	         .text = &options->interface},
 		{"xdp-mode", "MODE", "its mode: native, generic or auto",
 	         .text = &options->xdp_mode},
-		{"payload", "BYTES", "echo's input", .number = &options->payload, .max = 64 << 20},
+		{"payload", "BYTES", "of an echo, or of a message", .number = &options->payload,
+	         .max = 64 << 20},
 		{"connections", "N", "connections", .number = &options->connections, .min = 1,
 	         .max = 1 << 20},
 		{"rate", "CALLS/S", "open loop: Poisson arrivals that ignore replies",
@@ -122,6 +133,7 @@ static bool parse(struct bench_options *options, int argc, char **argv)
 		NULL,
 		"Loads a server and checks every reply. Exits with 1 unless all were correct.",
 		"  onramp bench --function fft --depth 8\n"
+		"  onramp bench --nats 127.0.0.1:4222 --function publish --subscribers 10\n"
 		"  onramp bench --rate 20000 --server-pid \"$(pidof onramp)\" --json\n",
 		flags,
 	};

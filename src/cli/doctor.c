@@ -14,7 +14,7 @@ static int check_replies(const struct server *server, const char *function, stru
 	json_t *result = NULL;
 	int status;
 
-	options.connect = server_address(server)->text;
+	options.connect = server_address(server, PROTOCOL_CALL)->text;
 	options.function = function;
 	options.connections = 1;
 	options.warmup_s = 0;
@@ -55,11 +55,11 @@ static int try_server(const char *transport, const char *executor, struct error 
 
 	options.transport = transport;
 	options.executor = executor;
-	options.listen = "127.0.0.1:0";
+	options.listen[PROTOCOL_CALL] = "127.0.0.1:0";
 	if (!find_transport(transport, error)->site_open)
 		return serve_and_check(&options, NULL, error);
 	options.interface = PRIVATE_INTERFACE;
-	options.listen = PRIVATE_ADDRESS ":0";
+	options.listen[PROTOCOL_CALL] = PRIVATE_ADDRESS ":0";
 	status = private_link_open(&link, error);
 	if (!status)
 		status = serve_and_check(&options, &link, error);

@@ -7,6 +7,7 @@
 
 #include "base/system.h"
 #include "cli/cli.h"
+#include "loop/side.h"
 #include "server/server.h"
 
 static void parse(struct server_options *options, int argc, char **argv)
@@ -19,6 +20,7 @@ static void parse(struct server_options *options, int argc, char **argv)
 		"Serves describe, echo, gemm and fft until SIGTERM or SIGINT, and then drains.\n"
 		"SIGUSR1, and the exit, print the counters as a line of JSON.",
 		"  onramp serve\n"
+		"  onramp serve --nats 127.0.0.1:4222\n"
 		"  onramp serve --transport uring --threads 4 --listen 0.0.0.0:7070\n"
 		"  sudo onramp serve --transport kernel-stepped --executor cuda\n"
 		"  sudo onramp serve --transport xdp --interface eth0 --listen 0.0.0.0:7070\n",
@@ -41,16 +43,22 @@ static void announce(const struct server *server)
 {
 	const struct server_options *options = server_options(server);
 	char link[128] = "";
+	char sides[256] = "";
 
+	for (int protocol = PROTOCOL_CALL + 1; protocol < PROTOCOL_COUNT; protocol++)
+		if (server_address(server, protocol))
+			snprintf(sides + strlen(sides), sizeof(sides) - strlen(sides), ", %s on %s",
+			         side_protocols[protocol]->name,
+			         server_address(server, protocol)->text);
 	if (*server_link(server))
 		snprintf(link, sizeof(link), " on %s [%s]", options->interface,
 		         server_link(server));
 	fprintf(stderr,
-	        "onramp: listening on %s (transport %s%s, executor %s%s%s, "
+	        "onramp: listening on %s%s (transport %s%s, executor %s%s%s, "
 	        "%u x %u connections and %u slots)\n",
-	        server_address(server)->text, options->transport, link, options->executor,
-	        *server_device(server) ? " on " : "", server_device(server), options->threads,
-	        options->connections, options->slots);
+	        server_address(server, PROTOCOL_CALL)->text, sides, options->transport, link,
+	        options->executor, *server_device(server) ? " on " : "", server_device(server),
+	        options->threads, options->connections, options->slots);
 }
 
 static void print_report(const struct server *server)

@@ -1,13 +1,16 @@
 /* A connection's life: its receive buffer, its deadlines, and how it closes. */
 #include "loop/protocol.h"
 
-void conn_open(struct loop *loop, struct conn *conn, uint32_t handle)
+void conn_open(struct loop *loop, struct conn *conn, uint32_t handle, enum protocol protocol)
 {
-	*conn = (struct conn){.self = conn->self, .handle = handle, .phase = CONN_OPEN};
+	*conn = (struct conn){
+		.self = conn->self, .handle = handle, .phase = CONN_OPEN, .protocol = protocol};
 	loop->open_count++;
 	loop->counters.accepted++;
 	if (loop->stage >= LOOP_FINISHING)
 		conn->phase = CONN_FINISHING;
+	if (is_side(conn))
+		SIDE(conn)->open(loop, conn);
 	conn_wake(loop, conn);
 }
 
@@ -63,7 +66,7 @@ void conn_finish(struct loop *loop, struct conn *conn)
 	conn->paused = false;
 	pool_stop_waiting(loop, conn);
 	conn_stop_input_deadline(loop, conn);
-	protocol_end_input(loop, conn);
+	call_end_input(loop, conn);
 	conn_wake(loop, conn);
 }
 
@@ -186,11 +189,13 @@ SUBPROGRAM int conn_advance(struct loop *loop NONNULL, struct conn *conn NONNULL
 {
 	int want = 0;
 
+	if (is_side(conn) && conn->phase != CONN_DEAD)
+		SIDE(conn)->tend(loop, conn);
 	if (conn->phase == CONN_DEAD)
 		return WANT_CLOSE;
 	consume_input(loop, conn);
 	watch_frame(loop, conn);
-	if (conn->phase != CONN_OPEN && !protocol_owes(conn)) {
+	if (conn->phase != CONN_OPEN && conn->phase != CONN_DEAD && !protocol_owes(loop, conn)) {
 		if (conn->peer_ended)
 			return WANT_CLOSE;
 		/* Closing with input unread sends a reset, which could destroy our replies. */

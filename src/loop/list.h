@@ -52,6 +52,14 @@ static inline void list_append(struct list *list, struct link *link, uint32_t of
 	list->ends.prev = offset;
 }
 
+static inline void list_prepend(struct list *list, struct link *link, uint32_t offset)
+{
+	link->prev = list->self;
+	link->next = list->ends.next;
+	RECORD(list, struct link, list->ends.next)->prev = offset;
+	list->ends.next = offset;
+}
+
 /* Takes a link off whichever list it is on. `anchor` is any list in the region. */
 static inline void list_remove(struct list *anchor, struct link *link)
 {

@@ -98,6 +98,10 @@ SUBPROGRAM int loop_turn(struct loop *loop NONNULL)
 	/* Half the period, so that a coarse clock cannot make the timer's wake-up miss a sweep. */
 	if (loop->sweep_unfinished || loop->now_ms - loop->swept_ms >= SWEEP_MS / 2)
 		sweep(loop);
+	for (int protocol = PROTOCOL_CALL + 1; IN_USER_SPACE && protocol < PROTOCOL_COUNT;
+	     protocol++)
+		if (loop->sides[protocol])
+			side_protocols[protocol]->turn(loop);
 	return 0;
 }
 
@@ -105,7 +109,7 @@ static bool has_deadlines(const struct loop *loop)
 {
 	return !list_is_empty(&loop->frame_deadlines) || !list_is_empty(&loop->send_deadlines) ||
 	       !list_is_empty(&loop->linger_deadlines) || loop->accept_paused ||
-	       loop->stage != LOOP_SERVING;
+	       loop->side_deadlines > 0 || loop->stage != LOOP_SERVING;
 }
 
 /* Returns an enum loop_wait. */

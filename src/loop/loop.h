@@ -29,6 +29,12 @@ struct rx_buffer {
 	uint32_t pool;
 };
 
+enum protocol {
+	PROTOCOL_CALL,
+	PROTOCOL_NATS,
+	PROTOCOL_COUNT,
+};
+
 enum conn_phase {
 	CONN_FREE,
 	CONN_OPEN,
@@ -48,6 +54,7 @@ struct conn {
 	bool paused;     /* the protocol takes no input for now */
 	bool direct;     /* the receive under way goes straight to the protocol's buffer */
 	uint8_t pending; /* the transport's own bits */
+	uint8_t protocol;
 	struct link ready;
 
 	/* Bytes received and not yet consumed, in `rx`; or the room for a receive under way. */
@@ -74,15 +81,22 @@ struct conn {
 	uint32_t received; /* under sockmap: the bytes that were received from the socket */
 	bool announced;    /* `readable` is kept up to date, so no receive has to wait on it */
 	bool hung_up;
+	bool is_mid_message; /* of a side protocol */
 } CACHE_ALIGNED;
 
-/* Laid out as struct iovec, with addresses of the serving process. */
+/* Laid out as struct iovec, with addresses of the serving process, in the region or not. */
 struct gather {
 	struct {
 		uint64_t address;
 		uint64_t len;
 	} parts[GATHER_MAX];
 };
+
+static inline const char *gather_part(const struct gather *gather, int index)
+{
+	return (const char *)(uintptr_t)gather->parts[index]
+	        .address; /* NOLINT(performance-no-int-to-ptr) */
+}
 
 struct timeouts {
 	uint32_t queue_ms;
@@ -132,6 +146,8 @@ struct loop {
 
 	struct call_loop call;
 	struct counters counters;
+	void *sides[PROTOCOL_COUNT]; /* the state of each side protocol that this loop serves */
+	uint32_t side_deadlines;     /* while there are any, those need a turn at each sweep */
 } CACHE_ALIGNED;
 
 /* What conn_advance() asks of the transport. */
@@ -168,6 +184,17 @@ static inline void conn_wake(struct loop *loop, struct conn *conn)
 	list_append(&loop->ready, &conn->ready, OFFSET_OF_FIELD(conn, ready));
 }
 
+static inline void conn_wake_first(struct loop *loop, struct conn *conn)
+{
+	list_remove(&loop->ready, &conn->ready);
+	list_prepend(&loop->ready, &conn->ready, OFFSET_OF_FIELD(conn, ready));
+}
+
+static inline uint32_t conn_index(const struct loop *loop, const struct conn *conn)
+{
+	return (conn->self - loop->first_conn) / (uint32_t)sizeof(*conn);
+}
+
 /* The caller has seen that `ready` is not empty. */
 static inline struct conn *loop_next_ready(struct loop *loop)
 {
@@ -195,7 +222,7 @@ static inline bool loop_is_done(const struct loop *loop)
 
 static inline bool loan_is_possible(const struct loop *loop, uint32_t offset)
 {
-	return HAS_LOANS && loop->loans.are_offered && offset % LOAN_ALIGNMENT == 0;
+	return IN_USER_SPACE && loop->loans.are_offered && offset % LOAN_ALIGNMENT == 0;
 }
 
 /* These two take the offset of any byte in the buffer. */
@@ -241,7 +268,7 @@ void pool_stop_waiting(struct loop *loop, struct conn *conn);
 void pool_wake_first(struct loop *loop, struct pool *pool);
 
 /* conn.c. The record comes from `conns`, and conn_release() puts it back. */
-void conn_open(struct loop *loop, struct conn *conn, uint32_t handle);
+void conn_open(struct loop *loop, struct conn *conn, uint32_t handle, enum protocol protocol);
 int conn_advance(struct loop *loop, struct conn *conn);
 int conn_release(struct loop *loop, struct conn *conn);
 /* Sets `input` and `room` for a receive that will not block. False if there is no buffer. */

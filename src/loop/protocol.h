@@ -1,32 +1,78 @@
-/* What a loop needs from its protocol. src/call implements it. */
+/* What a loop needs from a connection's protocol: the call protocol, in src/call, or a side one. */
 #pragma once
 
-#include "loop/loop.h"
+#include "loop/side.h"
+
+int call_input(struct loop *loop, struct conn *conn, uint32_t offset, uint32_t len);
+void call_end_input(struct loop *loop, struct conn *conn);
+bool call_owes(const struct conn *conn);
+bool call_has_output(struct loop *loop, struct conn *conn);
+int call_gather(struct loop *loop, struct conn *conn, struct gather *gather);
+int call_sent(struct loop *loop, struct conn *conn, uint32_t len);
+void call_close(struct loop *loop, struct conn *conn);
+
+static inline bool is_side(const struct conn *conn)
+{
+	return IN_USER_SPACE && conn->protocol != PROTOCOL_CALL;
+}
+
+#define SIDE(conn) side_protocols[(conn)->protocol]
 
 /*
  * Parses up to RX_BUFFER_SIZE bytes at `offset`, and returns how many it consumed. It stops early
  * only after it has paused or finished the connection. A paused one is retried, even with no bytes.
  */
-int protocol_input(struct loop *loop, struct conn *conn, uint32_t offset, uint32_t len);
+static inline int protocol_input(struct loop *loop, struct conn *conn, uint32_t offset,
+                                 uint32_t len)
+{
+	return is_side(conn) ? SIDE(conn)->input(loop, conn, RECORD(loop, char, offset), len)
+	                     : call_input(loop, conn, offset, len);
+}
+
+static inline bool protocol_is_mid_frame(const struct conn *conn)
+{
+	return is_side(conn) ? conn->is_mid_message : conn->call.header_len > 0;
+}
+
+/* Asked only once no more input will come. */
+static inline bool protocol_owes(struct loop *loop, struct conn *conn)
+{
+	return is_side(conn) ? SIDE(conn)->owes(loop, conn) : call_owes(conn);
+}
+
+static inline bool protocol_has_output(struct loop *loop, struct conn *conn)
+{
+	return is_side(conn) ? SIDE(conn)->has_output(loop, conn) : call_has_output(loop, conn);
+}
+
+/* Lists the bytes to send, sets conn->sending to their sum, and returns the count of parts. */
+static inline int protocol_gather(struct loop *loop, struct conn *conn, struct gather *gather)
+{
+	return is_side(conn) ? SIDE(conn)->gather(loop, conn, gather)
+	                     : call_gather(loop, conn, gather);
+}
+
+/* Returns whether a whole reply has left. */
+static inline int protocol_sent(struct loop *loop, struct conn *conn, uint32_t len)
+{
+	return is_side(conn) ? SIDE(conn)->sent(loop, conn, len) : call_sent(loop, conn, len);
+}
+
+/* Cancels the connection's work, and frees what it holds. */
+static inline void protocol_close(struct loop *loop, struct conn *conn)
+{
+	if (is_side(conn))
+		SIDE(conn)->close(loop, conn);
+	call_close(loop, conn);
+}
+
+/* The rest concern calls, whichever protocol they came by. */
 
 /* Where the rest of a long payload belongs, so that it can be received in place. */
 uint32_t protocol_direct_room(struct loop *loop, struct conn *conn, uint32_t *offset);
 void protocol_direct_input(struct loop *loop, struct conn *conn, uint32_t len);
-
-bool protocol_is_mid_frame(const struct conn *conn);
 /* How much more input it is sure to take without pausing: the rest of an admitted frame. */
 uint32_t protocol_admitted_rest(const struct conn *conn);
-/* No more input will come. An unfinished frame is let go. */
-void protocol_end_input(struct loop *loop, struct conn *conn);
-
-bool protocol_owes(const struct conn *conn);
-bool protocol_has_output(struct loop *loop, struct conn *conn);
-/* Lists the bytes to send, sets conn->sending to their sum, and returns the count of parts. */
-int protocol_gather(struct loop *loop, struct conn *conn, struct gather *gather);
-/* Returns whether a whole reply has left. */
-int protocol_sent(struct loop *loop, struct conn *conn, uint32_t len);
-/* Cancels the connection's work, and frees what it holds. */
-void protocol_close(struct loop *loop, struct conn *conn);
 
 /* Picks up the executor's results. */
 void protocol_collect(struct loop *loop);

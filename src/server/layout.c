@@ -183,7 +183,7 @@ static void lay_out(struct builder *builder, struct loop **loops)
 	plan_records(plan, sizeof(*header), CACHE_LINE);
 	notices = plan_records(plan, NOTICE_COUNT * sizeof(struct notice), CACHE_LINE);
 	description = plan_buffers(plan, description_len);
-	for (uint32_t i = 0; i < builder->request->options->threads; i++) {
+	for (uint32_t i = 0; i < builder->request->loop_count; i++) {
 		struct places at = place_loop(builder);
 
 		if (!header)
@@ -228,7 +228,7 @@ static int map_and_fill(struct builder *builder, struct region *region, struct l
 		.magic = REGION_MAGIC,
 		.version = REGION_VERSION,
 		.size = region->size,
-		.queue_count = builder->request->options->threads,
+		.queue_count = builder->request->loop_count,
 	};
 	functions_publish(builder->request->functions, region->header);
 	region->header->functions[FUNCTION_DESCRIBE] =

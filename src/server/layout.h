@@ -11,6 +11,7 @@ struct layout_request {
 	bool doorbells;
 	int (*create_region)(uint64_t size, struct error *error);
 	size_t buffers_size;
+	uint32_t loop_count;
 };
 
 /* `loops` gets one pointer for each thread. */

@@ -83,7 +83,7 @@ int onramp_start(struct onramp *server)
 
 const char *onramp_address(const struct onramp *server)
 {
-	return server->started ? server_address(server->started)->text : NULL;
+	return server->started ? server_address(server->started, PROTOCOL_CALL)->text : NULL;
 }
 
 char *onramp_report(const struct onramp *server)

@@ -11,7 +11,7 @@
 const struct server_options server_defaults = {
 	.transport = "epoll",
 	.executor = "cpu",
-	.listen = DEFAULT_ADDRESS,
+	.listen = {DEFAULT_ADDRESS},
 	.xdp_mode = "auto",
 	.slots = 1024,
 	.connections = 16384,
@@ -27,6 +27,7 @@ const struct server_options server_defaults = {
                      .linger_ms = 2000,
                      .drain_ms = 10000},
 	.builtins = {.gemm_size = 8, .fft_size = 32, .work = 1},
+	.nats = {.pending = 64 << 20, .memory_mib = 256, .ping_ms = 120000, .fast_paths = true},
 };
 
 size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLAGS_MAX])
@@ -39,7 +40,9 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 		{"executor", "NAME", "cpu, cuda, cuda-host or external",
 	         .text = &options->executor},
 		{"listen", "ADDR:PORT", "where to listen; port 0 picks one",
-	         .text = &options->listen},
+	         .text = &options->listen[PROTOCOL_CALL]},
+		{"nats", "ADDR:PORT", "also serve core NATS there",
+	         .text = &options->listen[PROTOCOL_NATS]},
 		{"interface", "NAME", "the xdp transports' Ethernet interface",
 	         .text = &options->interface},
 		{"xdp-mode", "MODE", "native, generic, or auto for the first that works",
@@ -70,6 +73,14 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 	         .on = &options->sockmap},
 		{"executor-socket", "PATH", "for --executor external [/tmp/onramp-PORT.sock]",
 	         .text = &options->executor_socket},
+		{"nats-pending", "BYTES", "what may wait for one subscriber before it is cut off",
+	         .number = &options->nats.pending, .min = 4096, .max = 1 << 30},
+		{"nats-memory", "MIB",
+	         "for all waiting and unfinished messages; as much again for subscriptions",
+	         .number = &options->nats.memory_mib, .min = 1, .max = 1 << 20},
+		{"nats-fast-paths", "on|off", "run whole operations where they lie",
+	         .on = &options->nats.fast_paths},
+		TIMEOUT_FLAG("nats-ping-interval", options->nats.ping_ms, "between our PINGs"),
 		TIMEOUT_FLAG("queue-timeout", timeouts->queue_ms, "for a call to start"),
 		TIMEOUT_FLAG("stall-timeout", timeouts->stall_ms, "for the executor's heartbeat"),
 		TIMEOUT_FLAG("frame-timeout", timeouts->frame_ms, "for a peer to finish a frame"),

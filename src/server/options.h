@@ -9,11 +9,18 @@ enum {
 	SERVER_FLAGS_MAX = 48,
 };
 
+struct nats_options {
+	uint32_t pending; /* bytes that may wait for one client */
+	uint32_t memory_mib;
+	uint32_t ping_ms;
+	bool fast_paths;
+};
+
 struct server_options {
 	const char *transport;
 	const char *executor;
-	const char *listen;
-	const char *executor_socket; /* NULL derives it from the port */
+	const char *listen[PROTOCOL_COUNT]; /* NULL for a protocol that is not served */
+	const char *executor_socket;        /* NULL derives it from the port */
 	const char *interface;
 	const char *xdp_mode;
 	bool in_place;
@@ -27,6 +34,7 @@ struct server_options {
 	bool sockmap;
 	struct timeouts timeouts;
 	struct builtin_options builtins;
+	struct nats_options nats;
 	const struct functions *functions; /* a program's own, or NULL */
 	void (*warn)(const char *text);    /* optional; any of the server's threads may call it */
 };

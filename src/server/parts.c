@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "nats/protocol.h"
 
 static const struct transport *const transports[] = {
 	&epoll_transport,          &uring_transport, &kernel_transport,
@@ -14,6 +15,10 @@ static const struct executor *const executors[] = {
 	&cuda_executor,
 	&cuda_host_executor,
 	&external_executor,
+};
+
+const struct side_protocol *const side_protocols[PROTOCOL_COUNT] = {
+	[PROTOCOL_NATS] = &nats_protocol,
 };
 
 const char *transport_name(size_t index)

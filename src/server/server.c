@@ -11,6 +11,7 @@
 #include "server/layout.h"
 #include "server/parts.h"
 #include "server/report.h"
+#include "server/sides.h"
 
 /* What ended a thread's work, for other threads to read. */
 struct failure {
@@ -20,6 +21,7 @@ struct failure {
 
 struct worker {
 	struct server *server;
+	const struct transport *transport;
 	struct net_thread net;
 	pthread_t thread;
 	int open_status;
@@ -30,11 +32,13 @@ struct server {
 	struct server_options options;
 	const struct transport *transport;
 	const struct executor *executor;
-	struct address address;
+	struct address addresses[PROTOCOL_COUNT];
+	struct sides sides;
 	struct net_site site;
 	char link[64];
 	struct functions functions;
 	struct region region;
+	uint32_t loop_count;
 	struct loop *loops[REGION_MAX_QUEUES];
 	int loop_doorbells[REGION_MAX_QUEUES];
 	int loop_failure_fd;
@@ -69,9 +73,11 @@ static int choose_parts(struct server *server, struct error *error)
 static int open_site(struct server *server, struct error *error)
 {
 	struct server_options *options = &server->options;
+	int reservations[PROTOCOL_COUNT];
 	struct rlimit descriptors;
+	int status;
 
-	server->site = (struct net_site){.options = options, .address = &server->address};
+	server->site = (struct net_site){.options = options, .addresses = server->addresses};
 	if (server->transport->site_open)
 		return server->transport->site_open(&server->site, error);
 	if (options->interface || options->in_place)
@@ -83,7 +89,24 @@ static int open_site(struct server *server, struct error *error)
 	if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
 	    descriptors.rlim_cur < options->connections)
 		options->connections = (uint32_t)descriptors.rlim_cur;
-	return listener_claim(&server->address, error);
+	status = listeners_reserve(server->addresses, reservations, error);
+	listeners_release(reservations);
+	return status;
+}
+
+static int place_loops(struct server *server, struct error *error)
+{
+	int status = 0;
+
+	for (int protocol = 0; protocol < PROTOCOL_COUNT && !status; protocol++)
+		if (server->options.listen[protocol])
+			status = address_parse(&server->addresses[protocol],
+			                       server->options.listen[protocol], error);
+	if (status || (status = open_site(server, error)))
+		return status;
+	status = sides_plan(&server->sides, &server->options, server->transport, error);
+	server->loop_count = server->options.threads + server->sides.have_own_loop;
+	return status;
 }
 
 static void await(sem_t *semaphore)
@@ -118,14 +141,14 @@ static void *run_worker(void *argument)
 	prctl(PR_SET_NAME, NET_THREAD_NAME);
 	/* The default slack of 50 us would nearly double the tick. */
 	prctl(PR_SET_TIMERSLACK, 1);
-	worker->open_status = server->transport->open(&worker->net, error);
+	worker->open_status = worker->transport->open(&worker->net, error);
 	sem_post(&server->opened);
-	status = worker->open_status ? 0 : server->transport->run(&worker->net, error);
+	status = worker->open_status ? 0 : worker->transport->run(&worker->net, error);
 	if (status)
 		announce_failure(&worker->failure, status, server->loop_failure_fd);
 	sem_post(&server->finished);
 	await(&server->may_close);
-	server->transport->close(&worker->net);
+	worker->transport->close(&worker->net);
 	return NULL;
 }
 
@@ -164,7 +187,7 @@ static int open_doorbells(struct server *server, struct error *error)
 	              (server->executor_failure_fd = doorbell_open()) < 0 ||
 	              (server->executor_side.doorbell = doorbell_open()) < 0;
 
-	for (uint32_t i = 0; i < server->options.threads && !failed; i++)
+	for (uint32_t i = 0; i < server->loop_count && !failed; i++)
 		failed = (server->loop_doorbells[i] = doorbell_open()) < 0;
 	return failed ? error_system(error, -errno, "create an eventfd") : 0;
 }
@@ -175,7 +198,7 @@ static int start_executor(struct server *server, struct error *error)
 	int status;
 
 	side->options = &server->options;
-	side->address = &server->address;
+	side->address = &server->addresses[PROTOCOL_CALL];
 	side->functions = &server->functions;
 	side->region = &server->region;
 	side->loop_doorbells = server->loop_doorbells;
@@ -192,6 +215,8 @@ static int start_worker(struct server *server, struct error *error)
 	int status;
 
 	worker->server = server;
+	worker->transport =
+		server->started < server->options.threads ? server->transport : &epoll_transport;
 	worker->net = (struct net_thread){
 		.options = &server->options,
 		.site = &server->site,
@@ -200,8 +225,10 @@ static int start_worker(struct server *server, struct error *error)
 		.loop = server->loops[server->started],
 		.doorbell = server->loop_doorbells[server->started],
 		.executor_doorbell = server->executor_side.doorbell,
-		.listener = -1,
+		.protocols = sides_protocols_of(&server->sides, server->started),
 	};
+	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+		worker->net.listeners[protocol] = -1;
 	status = start_thread(&worker->thread, run_worker, worker, error);
 	if (status)
 		return status;
@@ -224,18 +251,20 @@ static int start(struct server *server, struct error *error)
 	layout.buffers_size = server->transport->buffers_size;
 	layout.create_region = server->transport->create_region;
 	layout.doorbells = server->executor->doorbells;
-	status = address_parse(&server->address, server->options.listen, error);
+	status = server_functions(&server->options, &server->functions, error);
 	if (!status)
-		status = server_functions(&server->options, &server->functions, error);
-	if (!status)
-		status = open_site(server, error);
+		status = place_loops(server, error);
+	layout.loop_count = server->loop_count;
 	if (!status)
 		status = layout_build(&layout, &server->region, server->loops, error);
 	if (!status)
 		status = open_doorbells(server, error);
 	if (!status)
+		status = sides_open(&server->sides, server->addresses, server->loops,
+		                    server->loop_doorbells, error);
+	if (!status)
 		status = start_executor(server, error);
-	while (!status && server->started < server->options.threads)
+	while (!status && server->started < server->loop_count)
 		status = start_worker(server, error);
 	if (!status && server->site.state)
 		server->transport->site_describe(&server->site, server->link, sizeof(server->link));
@@ -266,9 +295,9 @@ int server_start(struct server **result, const struct server_options *options, s
 	return status;
 }
 
-const struct address *server_address(const struct server *server)
+const struct address *server_address(const struct server *server, enum protocol protocol)
 {
-	return &server->address;
+	return server->addresses[protocol].len ? &server->addresses[protocol] : NULL;
 }
 
 const struct server_options *server_options(const struct server *server)
@@ -310,8 +339,10 @@ json_t *server_report(const struct server *server)
 	json_t *report = report_region(server->region.header, server->loops);
 
 	report_add(report, "map_entries", 0);
-	for (uint32_t i = 0; i < server->started && server->transport->report; i++)
-		server->transport->report(&server->workers[i].net, report);
+	for (uint32_t i = 0; i < server->started; i++)
+		if (server->workers[i].transport->report)
+			server->workers[i].transport->report(&server->workers[i].net, report);
+	sides_report(&server->sides, report);
 	if (server->link[0])
 		json_object_set_new(report, "xdp_mode", json_string(server->link));
 	report_device(report, &server->executor_side);
@@ -325,7 +356,8 @@ int server_drain(struct server *server, struct error *error)
 		store_release(&server->region.header->drain, 1);
 		for (uint32_t i = 0; i < server->started; i++) {
 			doorbell_ring(server->loop_doorbells[i]);
-			shutdown(server->workers[i].net.listener, SHUT_RD);
+			for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+				shutdown(server->workers[i].net.listeners[protocol], SHUT_RD);
 		}
 		for (uint32_t i = 0; i < server->started; i++)
 			await(&server->finished);
@@ -348,8 +380,9 @@ void server_destroy(struct server *server)
 		sem_post(&server->may_close);
 	for (uint32_t i = 0; i < server->started; i++) {
 		pthread_join(server->workers[i].thread, NULL);
-		close_fd(&server->workers[i].net.listener);
+		listeners_release(server->workers[i].net.listeners);
 	}
+	sides_close(&server->sides);
 	if (server->site.state)
 		server->transport->site_close(&server->site);
 	if (server->executor_side.options)

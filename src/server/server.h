@@ -14,7 +14,8 @@ struct server;
 
 /* Returns once every loop listens. On failure nothing is left running. */
 int server_start(struct server **result, const struct server_options *options, struct error *error);
-const struct address *server_address(const struct server *server);
+/* NULL for a protocol that it does not serve. */
+const struct address *server_address(const struct server *server, enum protocol protocol);
 /* The options in force: the connection limit may be lower than was asked for. */
 const struct server_options *server_options(const struct server *server);
 /* How an AF_XDP transport is attached, as "native, copy", or "". */

@@ -18,6 +18,11 @@ struct flow *flow_accept(struct stack *stack, void *owner)
 	return flow;
 }
 
+uint16_t flow_own_port(const struct flow *flow)
+{
+	return flow->own_port;
+}
+
 bool flow_is_readable(const struct flow *flow)
 {
 	return unread_len(flow) > 0 || flow->fin_taken || flow->error;

@@ -111,6 +111,7 @@ struct flow *flow_accept(struct stack *stack, void *owner);
 /* NULL at the limit, or if these ports are in use. */
 struct flow *flow_connect(struct stack *stack, uint16_t own_port, const struct endpoint *peer,
                           void *owner);
+uint16_t flow_own_port(const struct flow *flow);
 /* Whether a read would return bytes, the end, or an error. */
 bool flow_is_readable(const struct flow *flow);
 /* These two return what recv() and send() would on a non-blocking socket, or a negative errno. */

@@ -12,8 +12,8 @@
 
 /* An event's tag is a connection's offset, or one of these. */
 enum {
-	TAG_LISTENER = 1,
-	TAG_DOORBELL,
+	TAG_LISTENER, /* and its protocol */
+	TAG_DOORBELL = TAG_LISTENER + PROTOCOL_COUNT,
 };
 
 /* In conn->pending. A short read can stop before a FIN or urgent data whose edge has passed. */
@@ -23,7 +23,8 @@ enum {
 
 struct epoll_state {
 	int fd;
-	bool backlog; /* the listener may have connections */
+	uint32_t backlogs; /* a bit for each listener that may have connections */
+	enum protocol last_accepted;
 };
 
 _Static_assert(sizeof(struct gather) == GATHER_MAX * sizeof(struct iovec), "parts are iovecs");
@@ -40,22 +41,34 @@ static int result_of(ssize_t returned)
 	return returned < 0 ? -errno : (int)returned;
 }
 
+/* The listeners take turns. */
+static enum protocol next_backlog(struct epoll_state *state)
+{
+	do
+		state->last_accepted = (state->last_accepted + 1) % PROTOCOL_COUNT;
+	while (!(state->backlogs & 1U << state->last_accepted));
+	return state->last_accepted;
+}
+
 static void accept_some(struct net_thread *thread)
 {
 	struct epoll_state *state = thread->state;
 	struct loop *loop = thread->loop;
 
-	for (int i = 0; i < LOOP_BATCH && state->backlog && loop_can_accept(loop); i++) {
-		int fd = accept4(thread->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	for (int i = 0; i < LOOP_BATCH && state->backlogs && loop_can_accept(loop); i++) {
+		enum protocol protocol = next_backlog(state);
+		int fd = accept4(thread->listeners[protocol], NULL, NULL,
+		                 SOCK_NONBLOCK | SOCK_CLOEXEC);
 		struct conn *conn;
 
 		if (fd < 0) {
-			state->backlog = errno != EAGAIN;
+			if (errno == EAGAIN)
+				state->backlogs &= ~(1U << protocol);
 			loop_accept_failed(loop, -errno);
 			return;
 		}
 		conn = RECORD(loop, struct conn, pool_pop(&loop->conns));
-		conn_open(loop, conn, fd);
+		conn_open(loop, conn, fd, protocol);
 		if (watch(state, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI, conn->self))
 			conn_break(loop, conn);
 	}
@@ -66,8 +79,8 @@ static void note_event(struct net_thread *thread, const struct epoll_event *even
 	struct epoll_state *state = thread->state;
 	struct conn *conn;
 
-	if (event->data.u32 == TAG_LISTENER)
-		state->backlog = true;
+	if (event->data.u32 < TAG_DOORBELL)
+		state->backlogs |= 1U << (event->data.u32 - TAG_LISTENER);
 	if (event->data.u32 <= TAG_DOORBELL)
 		return;
 	conn = RECORD(thread->loop, struct conn, event->data.u32);
@@ -129,7 +142,7 @@ static int wait_for_events(struct net_thread *thread, struct epoll_event *events
 	struct loop *loop = thread->loop;
 	struct timespec tick = {.tv_nsec = loop->tick_ns};
 
-	switch (state->backlog && loop_can_accept(loop) ? WAIT_NOT : loop_wait(loop)) {
+	switch (state->backlogs && loop_can_accept(loop) ? WAIT_NOT : loop_wait(loop)) {
 	case WAIT_TICK:
 		return epoll_pwait2(state->fd, events, LOOP_BATCH, &tick, NULL);
 	case WAIT_SWEEP:
@@ -179,10 +192,13 @@ static int epoll_open(struct net_thread *thread, struct error *error)
 	if (epoll_pwait2(state->fd, &event, 1, &no_wait, NULL) < 0)
 		return error_remedy(error, error_system(error, -errno, "call epoll_pwait2"),
 		                    "It needs Linux 5.11 or later");
-	status = listener_open(thread, error);
+	status = listeners_open(thread, error);
+	for (int i = 0; i < PROTOCOL_COUNT && !status; i++)
+		if (thread->listeners[i] >= 0 &&
+		    watch(state, thread->listeners[i], EPOLLIN, TAG_LISTENER + i))
+			return error_system(error, -errno, "add to the epoll set");
 	/* Every ring is an edge, so the doorbell is never read. */
-	if (!status && (watch(state, thread->listener, EPOLLIN, TAG_LISTENER) ||
-	                watch(state, thread->doorbell, EPOLLIN, TAG_DOORBELL)))
+	if (!status && watch(state, thread->doorbell, EPOLLIN, TAG_DOORBELL))
 		return error_system(error, -errno, "add to the epoll set");
 	return status;
 }

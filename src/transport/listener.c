@@ -21,12 +21,12 @@ static int listen_error(const struct address *address, struct error *error)
 	int status = error_system(error, -errno, "listen on %s", address->text);
 
 	if (status == -EADDRINUSE)
-		error_remedy(error, status, "Stop what is listening there, or change --listen");
+		error_remedy(error, status, "Stop what is listening there, or choose another port");
 	return status;
 }
 
 /* Binds without SO_REUSEPORT, which would let two servers share a port without noticing. */
-int listener_reserve(struct address *address, struct error *error)
+static int reserve(struct address *address, struct error *error)
 {
 	uint64_t deadline_ns = now_ns() + CLAIM_PATIENCE_NS;
 	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -48,29 +48,50 @@ int listener_reserve(struct address *address, struct error *error)
 	return status ? status : fd;
 }
 
-int listener_claim(struct address *address, struct error *error)
+int listeners_reserve(struct address addresses[PROTOCOL_COUNT], int sockets[PROTOCOL_COUNT],
+                      struct error *error)
 {
-	int fd = listener_reserve(address, error);
+	int status = 0;
 
-	if (fd < 0)
-		return fd;
-	close(fd);
-	return 0;
+	for (int i = 0; i < PROTOCOL_COUNT; i++) {
+		sockets[i] = -1;
+		if (!status && addresses[i].len && (sockets[i] = reserve(&addresses[i], error)) < 0)
+			status = sockets[i];
+	}
+	return status;
 }
 
-int listener_open(struct net_thread *thread, struct error *error)
+void listeners_release(int sockets[PROTOCOL_COUNT])
 {
-	const struct address *address = thread->site->address;
-	int fd = thread->listener;
+	for (int i = 0; i < PROTOCOL_COUNT; i++)
+		close_fd(&sockets[i]);
+}
+
+static int open_listener(int *listener, const struct address *address, bool is_shared,
+                         struct error *error)
+{
+	int fd = *listener;
 
 	if (fd < 0)
 		fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	thread->listener = fd;
+	*listener = fd;
 	/* Accepted sockets inherit TCP_NODELAY. The kernel caps the backlog at somaxconn. */
 	if (fd < 0 || enable(fd, SOL_SOCKET, SO_REUSEADDR) ||
 	    enable(fd, IPPROTO_TCP, TCP_NODELAY) ||
-	    (thread->options->threads > 1 && enable(fd, SOL_SOCKET, SO_REUSEPORT)) ||
+	    (is_shared && enable(fd, SOL_SOCKET, SO_REUSEPORT)) ||
 	    bind(fd, &address->any, address->len) || listen(fd, INT_MAX))
 		return listen_error(address, error);
 	return 0;
+}
+
+int listeners_open(struct net_thread *thread, struct error *error)
+{
+	int status = 0;
+
+	for (int protocol = 0; protocol < PROTOCOL_COUNT && !status; protocol++)
+		if (thread->protocols & 1U << protocol)
+			status = open_listener(&thread->listeners[protocol],
+			                       &thread->site->addresses[protocol],
+			                       thread->options->threads > 1, error);
+	return status;
 }

@@ -11,7 +11,7 @@
 /* Where a server listens. A transport that takes over an interface may narrow both of these. */
 struct net_site {
 	struct server_options *options;
-	struct address *address;
+	struct address *addresses; /* by protocol. One that is not served has no length */
 	void *state;
 };
 
@@ -24,15 +24,17 @@ struct net_thread {
 	struct loop *loop;
 	int doorbell; /* rung for results, if the executor has doorbells, and for the drain */
 	int executor_doorbell;
-	int listener; /* open() makes it, and the server closes it */
+	uint32_t protocols;            /* a bit for each that this loop serves */
+	int listeners[PROTOCOL_COUNT]; /* open() makes them, and the server closes them */
 	void *state;
 };
 
 /* A new transport is one of these and a line in the server's table. */
 struct transport {
 	const char *name;
-	size_t loop_size;    /* its state in the region, which starts with the struct loop */
-	size_t buffers_size; /* for each loop, at its `transport_buffers`, which starts a page */
+	bool serves_calls_only; /* an epoll loop then serves the side protocols */
+	size_t loop_size;       /* its state in the region, which starts with the struct loop */
+	size_t buffers_size;    /* for each loop, at its `transport_buffers`, which starts a page */
 	int (*create_region)(uint64_t size, struct error *error);
 	/* For a transport on an interface. site_close() follows if the site has a state. */
 	int (*site_open)(struct net_site *site, struct error *error);
@@ -63,9 +65,13 @@ static inline void transport_ring_executor(const struct net_thread *thread)
 	doorbell_ring(thread->executor_doorbell);
 }
 
-/* listener.c. Checks that the address is free, and turns port 0 into a real one. */
-int listener_claim(struct address *address, struct error *error);
-/* The same, and returns a socket that keeps every other from that address without listening. */
-int listener_reserve(struct address *address, struct error *error);
-/* Makes thread->listener listen. It is created first, unless the transport has done that. */
-int listener_open(struct net_thread *thread, struct error *error);
+/*
+ * listener.c. Checks that each address is free, and turns port 0 into a real one. The sockets keep
+ * every other from those addresses, without listening, until listeners_release().
+ */
+int listeners_reserve(struct address addresses[PROTOCOL_COUNT], int sockets[PROTOCOL_COUNT],
+                      struct error *error);
+void listeners_release(int sockets[PROTOCOL_COUNT]);
+/* Makes the thread's listeners listen. Each is created first, unless the transport has done that.
+ */
+int listeners_open(struct net_thread *thread, struct error *error);

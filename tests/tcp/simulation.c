@@ -5,8 +5,8 @@
  */
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "base/system.h"
-#include "bench/random.h"
 #include "script.h"
 
 enum {

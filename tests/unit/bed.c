@@ -8,7 +8,8 @@ struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
 {
 	struct bed *bed = calloc(1, sizeof(*bed));
 	struct layout_request request = {&bed->options, &bed->functions,     sizeof(struct loop),
-	                                 false,         region_create_memfd, 0};
+	                                 false,         region_create_memfd, 0,
+	                                 threads};
 	struct error error;
 
 	bed->options = server_defaults;
@@ -35,11 +36,11 @@ void bed_close(struct bed *bed)
 	free(bed);
 }
 
-struct conn *bed_connect(struct loop *loop)
+struct conn *bed_connect(struct loop *loop, enum protocol protocol)
 {
 	struct conn *conn = RECORD(loop, struct conn, pool_pop(&loop->conns));
 
-	conn_open(loop, conn, 0);
+	conn_open(loop, conn, 0, protocol);
 	return conn;
 }
 
@@ -68,8 +69,7 @@ uint32_t bed_take(struct loop *loop, struct conn *conn, char *bytes, uint32_t ro
 	for (int i = 0; i < count; i++) {
 		uint32_t len = min_u32(gather.parts[i].len, room - taken);
 
-		memcpy(bytes + taken, REGION_BYTES(loop, gather.parts[i].address - loop->address),
-		       len);
+		memcpy(bytes + taken, gather_part(&gather, i), len);
 		taken += len;
 	}
 	conn_sent(loop, conn, (int)taken);
@@ -92,9 +92,4 @@ uint32_t write_call(char *out, uint16_t function, uint32_t len, uint64_t id)
 	for (uint32_t i = 0; i < len; i++)
 		out[sizeof(header) + i] = (char)(id * 31 + i);
 	return FRAME_HEADER_LEN + len;
-}
-
-int main(void)
-{
-	return run_call_tests() + run_queue_tests() + run_histogram_tests();
 }

@@ -25,7 +25,7 @@ struct bed {
  */
 struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start);
 void bed_close(struct bed *bed);
-struct conn *bed_connect(struct loop *loop);
+struct conn *bed_connect(struct loop *loop, enum protocol protocol);
 /* Offers bytes as one receive would. Returns how many it took: none while it reads no more. */
 uint32_t bed_feed(struct loop *loop, struct conn *conn, const void *bytes, uint32_t len);
 /* Takes up to `room` reply bytes, as one send would. */
@@ -36,5 +36,6 @@ enum turn_result bed_execute(struct bed *bed);
 uint32_t write_call(char *out, uint16_t function, uint32_t len, uint64_t id);
 
 int run_call_tests(void);
+int run_nats_tests(void);
 int run_queue_tests(void);
 int run_histogram_tests(void);

@@ -1,8 +1,8 @@
 /* The call connection, driven directly. */
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "bed.h"
-#include "bench/random.h"
 
 enum {
 	STREAM_MAX = 4 << 20,
@@ -45,7 +45,7 @@ static void any_cuts_and_any_interleaving_give_the_same_replies(void **state)
 		uint64_t seed = round;
 		struct bed *bed = bed_open(1, 1 + round % 7, UINT32_MAX - 50);
 		struct loop *loop = bed->loops[0];
-		struct conn *conn = bed_connect(loop);
+		struct conn *conn = bed_connect(loop, PROTOCOL_CALL);
 		uint32_t len = write_echoes(&seed);
 		uint32_t fed = 0;
 		uint32_t taken = 0;
@@ -76,7 +76,7 @@ static void damaged_streams_leak_nothing_wherever_they_are_cut_off(void **state)
 		uint64_t seed = round;
 		struct bed *bed = bed_open(1, 4, 0);
 		struct loop *loop = bed->loops[0];
-		struct conn *conn = bed_connect(loop);
+		struct conn *conn = bed_connect(loop, PROTOCOL_CALL);
 		uint32_t len = write_echoes(&seed);
 		uint32_t fed = 0;
 
@@ -100,7 +100,7 @@ static void the_queue_timeout_is_exact_across_the_clock_s_wrap(void **state)
 {
 	struct bed *bed = bed_open(1, 4, UINT32_MAX);
 	struct loop *loop = bed->loops[0];
-	struct conn *conn = bed_connect(loop);
+	struct conn *conn = bed_connect(loop, PROTOCOL_CALL);
 	struct frame_header reply;
 
 	(void)state;
@@ -120,7 +120,7 @@ static void a_started_call_is_never_answered_busy(void **state)
 {
 	struct bed *bed = bed_open(1, 4, 0);
 	struct loop *loop = bed->loops[0];
-	struct conn *conn = bed_connect(loop);
+	struct conn *conn = bed_connect(loop, PROTOCOL_CALL);
 	struct frame_header reply;
 
 	(void)state;

@@ -19,7 +19,7 @@ static void a_turn_groups_by_function_and_respects_the_batch_limit(void **state)
 	(void)state;
 	dispatcher->batches[FUNCTION_FFT].limit = 8;
 	for (int i = 0; i < 2; i++) {
-		struct conn *conn = bed_connect(bed->loops[i]);
+		struct conn *conn = bed_connect(bed->loops[i], PROTOCOL_CALL);
 
 		for (uint64_t id = 0; id < 10; id++)
 			bed_feed(bed->loops[i], conn, call,
@@ -57,7 +57,7 @@ static void *call_and_check(void *argument)
 	char replies[sizeof(calls)];
 
 	for (uint64_t round = 0; round < ROUNDS; round++) {
-		struct conn *conn = bed_connect(loop);
+		struct conn *conn = bed_connect(loop, PROTOCOL_CALL);
 		uint32_t len = 0;
 
 		for (uint64_t i = 0; i < DEPTH; i++)

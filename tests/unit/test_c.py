@@ -23,6 +23,7 @@ def test_tcp_scripts_and_simulations():
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "tests/fuzz").glob("*.c")])
 def test_a_short_seeded_run_of_each_fuzzer(name, tmp_path):
     command = [BUILD / "fuzz" / name, "-seed=1", "-runs=100000", tmp_path]
+    command += [f"-dict={path}" for path in ROOT.glob(f"tests/fuzz/{name}.dict")]
     run(command, prepare=fixed_addresses, cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) > 100, "it found few paths, so it reaches little"
 
@@ -30,21 +31,12 @@ def test_a_short_seeded_run_of_each_fuzzer(name, tmp_path):
 @pytest.mark.parametrize("transport", ["epoll", "uring"])
 def test_a_whole_server_under_tsan(transport):
     command = [BUILD / "tsan/onramp", "serve", "--transport", transport, "--listen", "127.0.0.1:0"]
-    with Server([*command, "--threads", 2, "--slots", 8], prepare=fixed_addresses) as server:
+    command += ["--nats", "127.0.0.1:0", "--threads", 2, "--slots", 8]
+    bench = [ONRAMP, "bench", "--warmup=0", "--duration=0.5", "--connections=16"]
+    with Server(command, prepare=fixed_addresses) as server:
         for load in (["--depth", 4], ["--rate", 2000]):
             with socket.create_connection((server.host, server.port)) as leaver:
                 leaver.sendall(frame(ECHO, bytes(100)) * 50)
-            run(
-                [
-                    ONRAMP,
-                    "bench",
-                    "--connect",
-                    server.address,
-                    "--warmup",
-                    0,
-                    "--duration",
-                    0.5,
-                    *load,
-                ]
-            )
+            run([*bench, "--connect", server.address, *load])
+        run([*bench, "--nats", server.addresses["NATS"], "--function=publish", "--subscribers=4"])
         assert server.stop()["results"] > 0

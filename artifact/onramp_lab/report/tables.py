@@ -25,6 +25,8 @@ HEADINGS = {
     "unattributed_percent": "% of host in no thread",
     "memory_mib": "MiB",
     "turns": "turns a call",
+    "million_publishes": "million publishes/s",
+    "million_deliveries": "million deliveries/s",
 }
 # These are read from the blocks' merged histograms.
 PERCENTILES = {"P50": "50", "P95": "95", "P99": "99"}

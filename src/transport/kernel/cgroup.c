@@ -77,11 +77,12 @@ static int use_cgroup(struct net_thread *thread, int cgroup, int program, int *l
 	*link = bpf_link_create(program, cgroup, BPF_CGROUP_SOCK_OPS, NULL);
 	if (*link < 0)
 		return error_system(error, *link, "attach the sockops program");
-	thread->listener = fcntl(cgroup, F_DUPFD_CLOEXEC, 0);
-	status = thread->listener < 0
+	thread->listeners[PROTOCOL_CALL] = fcntl(cgroup, F_DUPFD_CLOEXEC, 0);
+	status = thread->listeners[PROTOCOL_CALL] < 0
 	                 ? -errno
-	                 : create_socket_in(cgroup, thread->site->address->any.sa_family,
-	                                    thread->listener);
+	                 : create_socket_in(cgroup,
+	                                    thread->site->addresses[PROTOCOL_CALL].any.sa_family,
+	                                    thread->listeners[PROTOCOL_CALL]);
 	return status ? error_system(error, status, "create the listener in its cgroup") : 0;
 }
 

@@ -140,6 +140,7 @@ const struct transport kernel_transport = {
 	.run = hooked_run,
 	.close = kernel_close,
 	.report = kernel_report,
+	.serves_calls_only = true,
 };
 
 const struct transport kernel_stepped_transport = {
@@ -150,4 +151,5 @@ const struct transport kernel_stepped_transport = {
 	.run = stepped_run,
 	.close = kernel_close,
 	.report = kernel_report,
+	.serves_calls_only = true,
 };

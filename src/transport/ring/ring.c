@@ -64,9 +64,16 @@ void ring_arm_poll(struct ring *ring, enum ring_op op, int fd, uint32_t events)
 	sqe->len = IORING_POLL_ADD_MULTI;
 }
 
-static uint32_t index_of(const struct loop *loop, const struct conn *conn)
+/* The one with the fewest accepts waiting. */
+static enum protocol neediest_listener(const struct ring *ring)
 {
-	return (conn->self - loop->first_conn) / (uint32_t)sizeof(*conn);
+	enum protocol neediest = PROTOCOL_CALL;
+
+	for (int protocol = 0; IN_USER_SPACE && protocol < PROTOCOL_COUNT; protocol++)
+		if (ring->listeners[protocol] >= 0 &&
+		    ring->accepts[protocol] < ring->accepts[neediest])
+			neediest = protocol;
+	return neediest;
 }
 
 /*
@@ -75,26 +82,30 @@ static uint32_t index_of(const struct loop *loop, const struct conn *conn)
  */
 LOCAL_SUBPROGRAM int start_accept(struct ring *ring NONNULL)
 {
+	enum protocol protocol = neediest_listener(ring);
 	struct loop *loop = &ring->loop;
 	struct conn *conn = RECORD(loop, struct conn, pool_pop(&loop->conns));
-	struct io_uring_sqe *sqe =
-		new_sqe(ring, IORING_OP_ACCEPT, ring->listener, ring_tag(conn->self, OP_ACCEPT));
+	struct io_uring_sqe *sqe = new_sqe(ring, IORING_OP_ACCEPT, ring->listeners[protocol],
+	                                   ring_tag(conn->self, OP_ACCEPT));
 
 	if (ring->fixed_files)
-		sqe->file_index = index_of(loop, conn) + 1;
+		sqe->file_index = conn_index(loop, conn) + 1;
 	else
 		sqe->accept_flags = SOCK_CLOEXEC;
-	ring->accepts++;
+	conn->protocol = protocol;
+	ring->accepts[protocol]++;
 	return 0;
 }
 
 static void accepted(struct ring *ring, struct conn *conn, int result)
 {
+	enum protocol protocol = is_side(conn) ? conn->protocol : PROTOCOL_CALL;
 	struct loop *loop = &ring->loop;
 
-	ring->accepts--;
+	ring->accepts[protocol]--;
 	if (result >= 0) {
-		conn_open(loop, conn, ring->fixed_files ? index_of(loop, conn) : (uint32_t)result);
+		conn_open(loop, conn, ring->fixed_files ? conn_index(loop, conn) : (uint32_t)result,
+		          protocol);
 		return;
 	}
 	pool_push(&loop->conns, conn->self);
@@ -239,6 +250,8 @@ LOCAL_SUBPROGRAM int serve_next(struct ring *ring NONNULL)
 		ring_conn_op(ring, conn, IORING_OP_SHUTDOWN, OP_SHUTDOWN)->len = SHUT_WR;
 	if ((want & WANT_SEND) && !is_pending(conn, OP_SEND))
 		start_send(ring, conn);
+	else if ((want & WANT_SEND) && is_side(conn))
+		ring->quiet_sends = 0; /* another connection has added to what this turn sends */
 	if ((want & WANT_RECEIVE) && !is_pending(conn, OP_RECEIVE) && !is_pending(conn, OP_ENROL))
 		start_receive(ring, conn);
 	if ((conn->send_blocked || conn->announced || !(want & WANT_RECEIVE)) &&
@@ -292,7 +305,8 @@ static void serve_ready(struct ring *ring)
 LOCAL_SUBPROGRAM int replenish(struct ring *ring NONNULL)
 {
 	for (int i = 0; i < RING_ACCEPTS; i++) {
-		if (ring->accepts >= RING_ACCEPTS || !loop_can_accept(&ring->loop))
+		if (ring->accepts[neediest_listener(ring)] >= RING_ACCEPTS ||
+		    !loop_can_accept(&ring->loop))
 			break;
 		start_accept(ring);
 	}

@@ -51,12 +51,12 @@ struct ring_message {
 
 struct ring {
 	struct loop loop;
-	int32_t listener;
+	int32_t listeners[PROTOCOL_COUNT]; /* -1 for a protocol that it does not serve */
 	int32_t doorbell;
 	int32_t executor_doorbell;
 	bool fixed_files; /* sockets are in the ring's own table, and not the process's */
 	uint32_t armed;   /* OP_BIT of the loop's timers and polls */
-	uint32_t accepts;
+	uint32_t accepts[PROTOCOL_COUNT];
 	uint32_t quiet_sends; /* this turn's sends whose completions are not worth waking for */
 	uint32_t messages_used;
 	uint64_t one;

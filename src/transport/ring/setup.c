@@ -50,8 +50,8 @@ int ring_prepare(struct net_thread *thread, int ring_fd, struct error *error)
 	status = io_uring_register(ring_fd, IORING_REGISTER_PBUF_RING, &buffers, 1);
 	if (status < 0)
 		return error_system(error, status, "register receive buffers with io_uring");
-	status = listener_open(thread, error);
-	ring->listener = thread->listener;
+	status = listeners_open(thread, error);
+	memcpy(ring->listeners, thread->listeners, sizeof(ring->listeners));
 	ring->doorbell = thread->doorbell;
 	ring->executor_doorbell = thread->executor_doorbell;
 	ring->one = 1;

@@ -42,9 +42,8 @@ static void send_replies(struct loop *loop, struct conn *conn)
 	for (int i = 0; i < count; i++) {
 		uint32_t len = (uint32_t)gather.parts[i].len;
 
-		result = packets->driver->write(
-			packets->stack, conn->flow,
-			REGION_BYTES(loop, gather.parts[i].address - loop->address), len);
+		result = packets->driver->write(packets->stack, conn->flow, gather_part(&gather, i),
+		                                len);
 		sent += result > 0 ? result : 0;
 		if (result != (int)len)
 			break;
@@ -146,9 +145,14 @@ static void accept_some(struct packet_loop *packets)
 	}
 	for (int i = 0; i < LOOP_BATCH && can_accept(packets); i++) {
 		struct conn *conn = RECORD(loop, struct conn, pool_pop(&loop->conns));
+		enum protocol protocol = PROTOCOL_CALL;
+		uint16_t port = 0;
+		void *flow = packets->driver->accept(packets->stack, conn, &port);
 
-		conn_open(loop, conn, 0);
-		conn->flow = packets->driver->accept(packets->stack, conn);
+		while (packets->site->config.ports[protocol] != port)
+			protocol++;
+		conn_open(loop, conn, 0, protocol);
+		conn->flow = flow;
 		conn->readable = true;
 	}
 }

@@ -24,6 +24,7 @@ struct stream {
 	struct tcp_pcb *pcb; /* NULL once lwIP has it alone, or has freed it */
 	struct conn *conn;
 	struct pbuf *unread;
+	uint16_t own_port;
 	bool peer_ended;
 	bool is_broken;
 	bool is_blocked;
@@ -36,7 +37,7 @@ TAILQ_HEAD(stream_list, stream);
 static struct lwip_state {
 	struct packet_loop *packets;
 	struct netif netif;
-	struct tcp_pcb *listener;
+	struct tcp_pcb *listeners[STACK_PORTS_MAX];
 	struct stream_list backlog;
 	struct stream_list written;
 	uint32_t stream_count;
@@ -137,6 +138,7 @@ static err_t on_accept(void *argument, struct tcp_pcb *pcb, err_t status)
 		return ERR_MEM;
 	state.stream_count++;
 	stream->pcb = pcb;
+	stream->own_port = pcb->local_port;
 	stream->is_listed = true;
 	TAILQ_INSERT_TAIL(&state.backlog, stream, link);
 	tcp_nagle_disable(pcb);
@@ -244,12 +246,13 @@ static bool has_backlog(void *stack)
 	return !TAILQ_EMPTY(&state.backlog);
 }
 
-static void *accept_stream(void *stack, struct conn *conn)
+static void *accept_stream(void *stack, struct conn *conn, uint16_t *own_port)
 {
 	struct stream *stream = take_first(&state.backlog);
 
 	(void)stack;
 	stream->conn = conn;
+	*own_port = stream->own_port;
 	return stream;
 }
 
@@ -315,9 +318,11 @@ static void stop_listening(void *stack)
 {
 	struct stream *stream;
 
-	if (state.listener)
-		tcp_close(state.listener);
-	state.listener = NULL;
+	for (size_t i = 0; i < STACK_PORTS_MAX; i++) {
+		if (state.listeners[i])
+			tcp_close(state.listeners[i]);
+		state.listeners[i] = NULL;
+	}
 	while ((stream = take_first(&state.backlog)))
 		close_stream(stack, stream);
 }
@@ -340,12 +345,21 @@ static err_t set_up_netif(struct netif *netif)
 	return ERR_OK;
 }
 
+static struct tcp_pcb *listen_on(uint16_t port)
+{
+	struct tcp_pcb *pcb = tcp_new();
+
+	if (!pcb || tcp_bind(pcb, IP4_ADDR_ANY, port) || !(pcb = tcp_listen(pcb)))
+		return NULL;
+	tcp_accept(pcb, on_accept);
+	return pcb;
+}
+
 static int open_stack(struct packet_loop *packets, struct error *error)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const struct stack_config *config = &packets->site->config;
 	const ip4_addr_t own = {htonl(config->own.ip)};
-	struct tcp_pcb *pcb;
 
 	if (__atomic_exchange_n(&is_taken, true, __ATOMIC_ACQUIRE))
 		return error_set(error, -EBUSY, "a process can run only one xdp-lwip server");
@@ -358,11 +372,9 @@ static int open_stack(struct packet_loop *packets, struct error *error)
 	netif_set_default(&state.netif);
 	netif_set_link_up(&state.netif);
 	netif_set_up(&state.netif);
-	pcb = tcp_new();
-	if (!pcb || tcp_bind(pcb, IP4_ADDR_ANY, config->ports[0]) ||
-	    !(state.listener = tcp_listen(pcb)))
-		return error_system(error, -ENOMEM, "listen on lwIP");
-	tcp_accept(state.listener, on_accept);
+	for (size_t i = 0; i < STACK_PORTS_MAX; i++)
+		if (config->ports[i] && !(state.listeners[i] = listen_on(config->ports[i])))
+			return error_system(error, -ENOMEM, "listen on lwIP");
 	return 0;
 }
 

@@ -93,9 +93,12 @@ static bool has_backlog(void *stack)
 	return stack_has_backlog(stack);
 }
 
-static void *accept_flow(void *stack, struct conn *conn)
+static void *accept_flow(void *stack, struct conn *conn, uint16_t *own_port)
 {
-	return flow_accept(stack, conn);
+	struct flow *flow = flow_accept(stack, conn);
+
+	*own_port = flow_own_port(flow);
+	return flow;
 }
 
 static int read_flow(void *stack, void *flow, void *to, uint32_t room)

@@ -6,6 +6,8 @@
 #include "base/system.h"
 #include "transport/xdp/xdp.h"
 
+_Static_assert((int)PROTOCOL_COUNT <= (int)STACK_PORTS_MAX, "each protocol has a port");
+
 static int fit_options(struct server_options *options, const struct tcp_driver *driver,
                        const struct interface *interface, struct error *error)
 {
@@ -26,14 +28,39 @@ static int fit_options(struct server_options *options, const struct tcp_driver *
 	return 0;
 }
 
+/* The stack has one address, so every protocol must name that one, or 0.0.0.0. */
+static int choose_address(const struct net_site *net, uint32_t *ip, struct error *error)
+{
+	for (const struct address *each = net->addresses; each < net->addresses + PROTOCOL_COUNT;
+	     each++) {
+		uint32_t own = each->len ? ntohl(each->v4.sin_addr.s_addr) : 0;
+
+		if (each->len && each->any.sa_family != AF_INET)
+			return error_set(error, -EAFNOSUPPORT,
+			                 "%s serves IPv4 only, and %s is not that",
+			                 net->options->transport, each->text);
+		if (own && *ip && own != *ip)
+			return error_set(
+				error, -EINVAL,
+				"%s serves all its ports on one address, and %s differs from %s",
+				net->options->transport, each->text, net->addresses->text);
+		*ip = own ? own : *ip;
+	}
+	return 0;
+}
+
 static int attach(struct xdp_site *site, const struct net_site *net, struct error *error)
 {
 	struct packet_filter filter = {.own_ip = site->interface.own.ip};
 	int status =
 		stack_config_for(&site->config, &site->interface, net->options->connections, error);
 
-	site->config.ports[0] = address_port(net->address);
-	filter_add_port(&filter, site->config.ports[0]);
+	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+		if (!net->addresses[protocol].len)
+			continue;
+		site->config.ports[protocol] = address_port(&net->addresses[protocol]);
+		filter_add_port(&filter, site->config.ports[protocol]);
+	}
 	return status ? status
 	              : interface_attach(&site->interface, &filter, net->options->xdp_mode, error);
 }
@@ -41,18 +68,16 @@ static int attach(struct xdp_site *site, const struct net_site *net, struct erro
 int site_open(struct net_site *net, const struct tcp_driver *driver, struct error *error)
 {
 	struct server_options *options = net->options;
-	struct address *address = net->address;
+	uint32_t ip = 0;
 	struct interface interface;
 	struct xdp_site *site;
 	int status;
 
 	if (!options->interface)
 		return error_set(error, -EINVAL, "%s needs --interface NAME", options->transport);
-	if (address->any.sa_family != AF_INET)
-		return error_set(error, -EAFNOSUPPORT, "%s serves IPv4 only, and %s is not that",
-		                 options->transport, address->text);
-	status = interface_open(&interface, options->interface, ntohl(address->v4.sin_addr.s_addr),
-	                        error);
+	status = choose_address(net, &ip, error);
+	if (!status)
+		status = interface_open(&interface, options->interface, ip, error);
 	if (status || (status = fit_options(options, driver, &interface, error)))
 		return status;
 	net->state = site = calloc(1, sizeof(*site) + interface.queues * sizeof(struct mailbox));
@@ -60,9 +85,10 @@ int site_open(struct net_site *net, const struct tcp_driver *driver, struct erro
 		return error_system(error, -ENOMEM, "start the %s transport", options->transport);
 	site->driver = driver;
 	site->interface = interface;
-	address->v4.sin_addr.s_addr = htonl(interface.own.ip);
-	site->reservation = listener_reserve(address, error);
-	return site->reservation < 0 ? site->reservation : attach(site, net, error);
+	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+		net->addresses[protocol].v4.sin_addr.s_addr = htonl(interface.own.ip);
+	status = listeners_reserve(net->addresses, site->reservations, error);
+	return status ? status : attach(site, net, error);
 }
 
 void site_close(struct net_site *net)
@@ -70,7 +96,7 @@ void site_close(struct net_site *net)
 	struct xdp_site *site = net->state;
 
 	interface_close(&site->interface);
-	close_fd(&site->reservation);
+	listeners_release(site->reservations);
 	free(site);
 }
 

@@ -25,7 +25,7 @@ struct xdp_site {
 	const struct tcp_driver *driver;
 	struct interface interface;
 	struct stack_config config;
-	int reservation; /* a socket that keeps the kernel from giving our port away */
+	int reservations[PROTOCOL_COUNT]; /* they keep the kernel from giving our ports away */
 	bool is_zero_copy;
 	uint32_t warned; /* a bit for each segment_fault */
 	uint32_t loops_serving;
@@ -65,7 +65,7 @@ struct tcp_driver {
 	bool (*is_closing)(void *stack, bool give_up);
 
 	bool (*has_backlog)(void *stack);
-	void *(*accept)(void *stack, struct conn *conn);
+	void *(*accept)(void *stack, struct conn *conn, uint16_t *own_port);
 	int (*read)(void *stack, void *flow, void *to, uint32_t room);
 	int (*write)(void *stack, void *flow, const void *data, uint32_t len);
 	void (*shutdown)(void *stack, void *flow);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "bench/random.h"
+#include "base/random.h"
 #include "sim.h"
 
 #define EXIT_LEAKED 70

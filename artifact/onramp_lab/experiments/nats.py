@@ -1,0 +1,32 @@
+"""Core NATS on each transport, against nats-server on the same CPU.
+
+A call is what one PONG confirms: in the first three points, 64 publishes of 64 bytes. With
+subscribers it also waits until each of them has all 64. In the last point it is the PONG alone.
+"""
+
+from dataclasses import replace
+
+from onramp_lab.experiment import LWIP_CONNECTIONS, SERVERS, Arms, Experiment
+from onramp_lab.trial import NATS_SERVER, Trial
+
+
+def _arms(load: Trial) -> Arms:
+    names = ["epoll", "uring", "xdp", *["lwip"] * (load.connections <= LWIP_CONNECTIONS)]
+    arms = {name: replace(load, server=SERVERS[name].server) for name in names}
+    slow_paths = replace(load, server="epoll", serve={"nats-fast-paths": "off"})
+    return {NATS_SERVER: load} | arms | {"epoll-slow-paths": slow_paths}
+
+
+PUBLISH = Trial(NATS_SERVER, "publish", protocol="nats", payload=64, probe="resident", warmup_s=0.3)
+
+EXPERIMENT = Experiment(
+    question="What does a NATS message cost, against nats-server?",
+    points={
+        "publish": _arms(replace(PUBLISH, connections=10_000, warmup_s=1, duration_s=2)),
+        "deliver-1": _arms(replace(PUBLISH, connections=50, subscribers=1, duration_s=1)),
+        "deliver-10": _arms(replace(PUBLISH, connections=50, subscribers=10, duration_s=1)),
+        "ping": _arms(replace(PUBLISH, function="ping", connections=50, depth=8, duration_s=1)),
+    },
+    blocks=6,
+    first_seed=20_000,
+)

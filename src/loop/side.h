@@ -1,0 +1,54 @@
+/*
+ * A side protocol: one that is served beside the call protocol, on a port of its own. It runs only
+ * in user space. A new one is a folder, a `struct side_protocol` and a line in side_protocols[].
+ */
+#pragma once
+
+#include "loop/loop.h"
+
+struct address;
+struct block_pool;
+struct chain;
+struct error;
+struct json_t;
+struct server_options;
+
+/* What the server has for a side protocol to start with. */
+struct side_setting {
+	const struct server_options *options;
+	const struct address *address;
+	struct loop *const *loops; /* those that serve it */
+	uint32_t loop_count;
+	/* Ends the wait of one of those loops, from another's thread. */
+	void (*wake)(void *context, uint32_t loop);
+	void *context;
+};
+
+struct side_protocol {
+	const char *name;
+	/* Sets each loop's entry in `sides`. destroy() follows if `*shared` was set. */
+	int (*create)(void **shared, const struct side_setting *setting, struct error *error);
+	void (*destroy)(void *shared);
+	void (*report)(void *shared, struct json_t *report);
+
+	/* Once in each turn of a loop. */
+	void (*turn)(struct loop *loop);
+	void (*open)(struct loop *loop, struct conn *conn);
+	/* Each time that a connection is served, before all else. */
+	void (*tend)(struct loop *loop, struct conn *conn);
+	/* protocol.h describes the rest. input() also keeps conn->is_mid_message up to date. */
+	int (*input)(struct loop *loop, struct conn *conn, const char *bytes, uint32_t len);
+	bool (*owes)(struct loop *loop, struct conn *conn);
+	bool (*has_output)(struct loop *loop, struct conn *conn);
+	int (*gather)(struct loop *loop, struct conn *conn, struct gather *gather);
+	int (*sent)(struct loop *loop, struct conn *conn, uint32_t len);
+	void (*close)(struct loop *loop, struct conn *conn);
+};
+
+/* side.c. For gather() and sent(). The send deadline is then for a block's worth. */
+int side_gather(const struct chain *outbox, struct conn *conn, struct gather *gather);
+bool side_sent(struct block_pool *blocks, struct chain *outbox, const struct conn *conn,
+               uint32_t len);
+
+/* In server/parts.c. The call protocol's entry is NULL. */
+extern const struct side_protocol *const side_protocols[PROTOCOL_COUNT];

@@ -1,0 +1,68 @@
+#include "server/sides.h"
+
+int sides_plan(struct sides *sides, const struct server_options *options,
+               const struct transport *transport, struct error *error)
+{
+	*sides = (struct sides){.options = options};
+	for (int protocol = PROTOCOL_CALL + 1; protocol < PROTOCOL_COUNT; protocol++)
+		sides->served |= (uint32_t)(options->listen[protocol] != NULL) << protocol;
+	sides->have_own_loop = sides->served && transport->serves_calls_only;
+	if (options->threads + sides->have_own_loop > REGION_MAX_QUEUES)
+		return error_set(error, -E2BIG,
+		                 "beside %s, other protocols take a loop of their own. Lower "
+		                 "--threads to %d",
+		                 transport->name, REGION_MAX_QUEUES - 1);
+	/* Under io_uring, each listener holds a connection's record while it waits. */
+	if (options->connections <= (uint32_t)__builtin_popcount(sides->served))
+		return error_set(error, -EINVAL, "--connections must allow one for each port");
+	return 0;
+}
+
+uint32_t sides_protocols_of(const struct sides *sides, uint32_t loop)
+{
+	if (!sides->have_own_loop)
+		return 1U << PROTOCOL_CALL | sides->served;
+	return loop < sides->options->threads ? 1U << PROTOCOL_CALL : sides->served;
+}
+
+static void wake_loop(void *context, uint32_t loop)
+{
+	doorbell_ring(((const struct sides *)context)->doorbells[loop]);
+}
+
+int sides_open(struct sides *sides, const struct address *addresses, struct loop *const *loops,
+               const int *doorbells, struct error *error)
+{
+	uint32_t first = sides->have_own_loop ? sides->options->threads : 0;
+	struct side_setting setting = {
+		.options = sides->options,
+		.loops = loops + first,
+		.loop_count = sides->have_own_loop ? 1 : sides->options->threads,
+		.wake = wake_loop,
+		.context = sides,
+	};
+	int status = 0;
+
+	sides->doorbells = doorbells + first;
+	for (int protocol = 0; protocol < PROTOCOL_COUNT && !status; protocol++) {
+		setting.address = &addresses[protocol];
+		if (sides->served & 1U << protocol)
+			status = side_protocols[protocol]->create(&sides->shared[protocol],
+			                                          &setting, error);
+	}
+	return status;
+}
+
+void sides_report(const struct sides *sides, json_t *report)
+{
+	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+		if (sides->shared[protocol])
+			side_protocols[protocol]->report(sides->shared[protocol], report);
+}
+
+void sides_close(struct sides *sides)
+{
+	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+		if (sides->shared[protocol])
+			side_protocols[protocol]->destroy(sides->shared[protocol]);
+}

@@ -1,0 +1,6 @@
+#include "bed.h"
+
+int main(void)
+{
+	return run_call_tests() + run_queue_tests() + run_histogram_tests() + run_nats_tests();
+}
