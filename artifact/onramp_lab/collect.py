@@ -124,7 +124,7 @@ class Collector:
 
             return why_no_guest()
         needs_veth = trial.whole_host or trial.receive == "apart" or trial.client == "packet"
-        if not self._uses_veth and needs_veth:
+        if not self._uses_veth and (needs_veth or trial.loopback):
             return "it needs the veth network, and the settings name another link"
         if trial.uses_xdp and not (
             self._uses_veth or (self.settings.ssh and self.settings.interface)

@@ -38,7 +38,11 @@ def _time(group: str, name: str) -> Callable[[Result], float]:
 
 
 def _counter_per_call(name: str) -> Callable[[Result], float]:
-    return lambda r: r["counters"][name] / r["counters"]["frames"] if "counters" in r else math.nan
+    def read(result: Result) -> float:
+        counters = result.get("counters", {})
+        return float(counters[name] / counters["frames"]) if counters.get("frames") else math.nan
+
+    return read
 
 
 def _per_message(kind: str) -> Callable[[Result], float]:

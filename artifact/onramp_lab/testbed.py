@@ -61,10 +61,10 @@ class Testbed:
     def client_side(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def start_generator(self, flags: Command) -> subprocess.Popen[str]:
+    def start_generator(self, flags: Command, loopback: bool) -> subprocess.Popen[str]:
         assert self.placement.client is not None
         pipe = subprocess.PIPE
-        with self.client_side():
+        with self.server_side() if loopback else self.client_side():
             return spawn(
                 [ONRAMP, "bench", *flags], {self.placement.client}, stdout=pipe, stderr=pipe
             )
@@ -115,7 +115,8 @@ class RemoteTestbed(Testbed):
         link = f"second machine, receive work {'counted' if self.server_napi else 'not counted'}"
         return super().describe() | {"link": link, "offloads": enabled or None}
 
-    def start_generator(self, flags: Command) -> subprocess.Popen[str]:
+    def start_generator(self, flags: Command, loopback: bool) -> subprocess.Popen[str]:
+        assert not loopback
         remote = shlex.join(map(str, [self.settings.remote_program, "bench", *flags]))
         command = ["ssh", "-oBatchMode=yes", "-oLogLevel=ERROR", *self.settings.ssh, remote]
         return spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

@@ -37,6 +37,9 @@ class Trial:
     protocol: Literal["call", "nats"] = "call"
     subscribers: int = 0
     client: Literal["socket", "packet"] = "socket"
+    loopback: bool = (
+        False  # the generator runs in the server's namespace, and pays for its receiving
+    )
     xdp_mode: str = "auto"  # for an xdp server and for the packet client
     work: int = 1
     executor: str = ""  # by default the testbed's
@@ -91,7 +94,13 @@ def _start_executor(scene: Scene, trial: Trial, socket: Path, cleanup: ExitStack
     if trial.server == "floor":
         return ["--bare"]
     if trial.protocol == "nats":
-        return ["--nats", scene.server.addresses["NATS"], "--subscribers", trial.subscribers]
+        return [
+            "--nats",
+            scene.server.addresses["NATS"],
+            "--subscribers",
+            trial.subscribers,
+            "--grace=60",
+        ]
     if _executor_of(trial, scene.testbed) != "external":
         cpu = placement.receive_apart if placement.executor is None else placement.executor
         for thread in scene.server.threads("onramp-executor"):
@@ -154,11 +163,11 @@ def _read_result(generator: subprocess.Popen[str]) -> Result:
 
 @contextmanager
 def _window(
-    scene: Scene, flags: Command, on_window: WindowHandler, result: Result
+    scene: Scene, flags: Command, loopback: bool, on_window: WindowHandler, result: Result
 ) -> Iterator[None]:
     """Runs the generator around a probe's work, and fills in `result`."""
     scopes = {name: threads for name, threads in _unseen_scopes(scene).items() if threads}
-    with scene.testbed.start_generator(flags) as generator:
+    with scene.testbed.start_generator(flags, loopback) as generator:
 
         def await_mark(starts: bool) -> dict[str, int]:
             _await_mark(generator, starts)
@@ -212,7 +221,9 @@ def _run_server(trial: Trial, testbed: Testbed, on_window: WindowHandler) -> Res
         scene = Scene(server, testbed, trial.duration_s, scratch)
         flags = _start_executor(scene, trial, scratch / "executor", cleanup)
         result: Result = {}
-        window = _window(scene, [*_generator_flags(scene, trial), *flags], on_window, result)
+        window = _window(
+            scene, [*_generator_flags(scene, trial), *flags], trial.loopback, on_window, result
+        )
         result.update(PROBES[trial.probe](scene, window))
         if trial.server == NATS_SERVER:
             result["baseline"] = nats_server_version()

@@ -137,7 +137,34 @@ static const char *parse_arguments(struct op *op, struct span rest)
 	return NULL;
 }
 
-const char *line_parse(struct op *op, struct span line)
+/* "PUB subject size\r", as nearly every line is, in one pass. Returns whether it was that. */
+static bool parse_plain_publish(struct op *op, struct span line)
+{
+	const char *subject;
+	const char *end;
+	const char *at;
+	uint32_t len = 0;
+
+	if (!span_starts_with(line, SPAN("PUB ")) || line.start[line.len - 1] != '\r' ||
+	    line.len > NATS_ARGUMENTS_MAX)
+		return false;
+	subject = line.start + strlen("PUB ");
+	end = line.start + line.len - 1;
+	for (at = subject; (unsigned char)*at > ' ';)
+		at++;
+	if (*at != ' ' || at == subject || at + 1 == end || end - at > DIGITS_MAX)
+		return false;
+	op->subject = (struct span){subject, (uint32_t)(at - subject)};
+	while (*++at >= '0' && *at <= '9')
+		len = len * 10 + (*at - '0');
+	op->kind = OP_PUB;
+	op->reply = (struct span){"", 0};
+	op->header_len = 0;
+	op->len = len;
+	return at == end && len <= NATS_PAYLOAD_MAX;
+}
+
+static const char *parse_any(struct op *op, struct span line)
 {
 	const struct word *word = find_word(line);
 
@@ -154,4 +181,9 @@ const char *line_parse(struct op *op, struct span line)
 	if (op_has_payload(op) || op->kind == OP_SUB || op->kind == OP_UNSUB)
 		return parse_arguments(op, line);
 	return NULL;
+}
+
+const char *line_parse(struct op *op, struct span line)
+{
+	return parse_plain_publish(op, line) ? NULL : parse_any(op, line);
 }
