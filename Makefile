@@ -24,9 +24,9 @@ MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
 # Where several builds of OpenBLAS are installed, take the one that starts no threads.
 SERIAL_BLAS := /usr/lib/$(MULTIARCH)/openblas-serial
 PKG_CONFIG := PKG_CONFIG_PATH=$(SERIAL_BLAS)/pkgconfig:$(PKG_CONFIG_PATH) pkg-config
-LIBRARIES := libbpf libxdp liburing libsodium jansson openblas kissfft-float
+LIBRARIES := libbpf libxdp liburing libsodium jansson libpcre2-8 libutf8proc openblas kissfft-float
 
-HAVE_LIBRARIES := $(shell $(PKG_CONFIG) --exists $(LIBRARIES) 2>/dev/null && command -v $(CLANG))
+HAVE_LIBRARIES := $(shell $(PKG_CONFIG) --exists $(LIBRARIES) libcurl 2>/dev/null && command -v $(CLANG))
 # What artifact/bundle gathered stands in for them.
 BUNDLED := $(if $(HAVE_LIBRARIES),,$(wildcard build/bundled))
 
@@ -49,8 +49,9 @@ endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 $(if $(WERROR),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-lto -Wno-tsan)
-HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc $(WARNINGS) $(LIBRARY_FLAGS) $(CUDA_FLAGS)
-HOST_LIBS = $(LIBRARY_LIBS) -lm -pthread
+# The model's bits must not depend on what a compiler fuses.
+HOST_FLAGS = -std=gnu11 -ffp-contract=off -D_GNU_SOURCE -Isrc $(WARNINGS) $(LIBRARY_FLAGS) $(CUDA_FLAGS)
+HOST_LIBS = $(LIBRARY_LIBS) -lhttp_parser -lm -pthread
 # bpf/target.h says why everything but the subprograms is inlined, and loops stay loops.
 BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -ffreestanding -Ibpf -Isrc \
 	-idirafter /usr/include/$(MULTIARCH) $(WARNINGS)
@@ -123,6 +124,12 @@ build/fuzz/%: tests/fuzz/%.c | libraries
 build/nats-client: $(call objects,tests/messaging/*.c)
 	$(LINK) -lnats
 
+$(BUILD)/model-probe: $(call objects,tests/model/*.c src/model/*.c src/text/*.c src/base/*.c)
+	$(LINK) $(HOST_LIBS)
+
+$(BUILD)/obj/src/model/avx2.o: HOST_FLAGS += -mavx2 -mfma -mf16c
+$(BUILD)/obj/src/model/portable.o: HOST_FLAGS += -Wno-psabi
+
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"
@@ -142,16 +149,17 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@PYTHONPATH=artifact $(SYSTEM_PYTHON) -m onramp_lab.demo
 
-test-builds: all build/nats-client $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
+test-builds: all $(BUILD)/model-probe build/nats-client $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
 	@$(MAKE) BUILD=build/asan SANITIZE=address,undefined build/asan/onramp build/asan/unit-tests \
-		build/asan/tcp-tests $(if $(HAVE_NVCC),build/asan/sim/onramp)
+		build/asan/tcp-tests build/asan/model-probe $(if $(HAVE_NVCC),build/asan/sim/onramp)
 	@$(MAKE) BUILD=build/tsan SANITIZE=thread build/tsan/onramp build/tsan/unit-tests
 
+# Most tests wait more than they compute, so there are more workers than a small machine has CPUs.
 test test-full:
 	@artifact/setup build run guest test measure paper
 	@$(MAKE) $(JOBS) WERROR=1 test-builds
 	@$(MAKE) lint paper-check
-	@$(PYTHON) -m pytest tests $(if $(filter test-full,$@),--full)
+	@$(PYTHON) -m pytest tests -n 3 --dist loadgroup --no-loadscope-reorder $(if $(filter test-full,$@),--full)
 
 LAB := PYTHONPATH=artifact $(PYTHON) -m onramp_lab
 

@@ -7,6 +7,7 @@
 #include "call/input.c"
 #include "call/queue.c"
 #include "call/reply.c"
+#include "call/stream.c"
 #include "loop/conn.c"
 #include "loop/loop.c"
 #include "loop/pool.c"

@@ -93,8 +93,11 @@ SUBPROGRAM int region_copy(uint32_t to, uint32_t from, uint64_t len)
 }
 
 #define RECORD(anchor, type, offset) ((void)(anchor), (type *)record_at(offset))
+/* Unlike a record, it may lie among the buffers. */
+#define REGION_WORD(anchor, offset) ((void)(anchor), (uint32_t *)bytes_at(offset))
 /* x86-64 allows unaligned access, so these move whole words whatever the offset. */
 #define REGION_READ(anchor, object, offset)                                                        \
 	((void)(anchor), *(object) = *(typeof(object))bytes_at(offset))
-#define REGION_WRITE(anchor, offset, object) (*(typeof(object))bytes_at(offset) = *(object))
+#define REGION_WRITE(anchor, offset, object)                                                       \
+	((void)(anchor), *(typeof(object))bytes_at(offset) = *(object))
 #define REGION_COPY(anchor, to, from, len) region_copy(to, from, len)

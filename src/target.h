@@ -65,6 +65,7 @@ static inline uint32_t from_first_lane(uint32_t value)
 #define REGION_BYTES(anchor, offset) ((char *)(anchor) - (anchor)->self + (offset))
 #define RECORD(anchor, type, offset) ((type *)REGION_BYTES(anchor, offset))
 
+#define REGION_WORD(anchor, offset) RECORD(anchor, uint32_t, offset)
 #define REGION_READ(anchor, object, offset)                                                        \
 	memcpy(object, REGION_BYTES(anchor, offset), sizeof(*(object)))
 #define REGION_WRITE(anchor, offset, object)                                                       \

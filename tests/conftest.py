@@ -2,9 +2,8 @@
 
 import json
 import sys
-import threading
-from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -29,26 +28,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", chosen, ids=str, scope="session")
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    """Workers take whole groups: a target's tests, a folder's others, or all that the guest runs."""
+    for item in items:
+        group = "guest" if _is_for_guest(item) else _target_of(item) or item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(str(group)))
+    yield
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
-    items.sort(key=_is_for_guest)
-
-
-def pytest_collection_finish(session):
-    """The guest works through its tests meanwhile, and they come last."""
-    ids = [item.nodeid for item in session.items if _is_for_guest(item)]
-    session.guest_outcomes = outcomes = Future()
-
-    def run():
-        try:
-            outcomes.set_result(_run_in_guest(ids))
-        except Exception as error:
-            outcomes.set_exception(error)
-
-    if ids and not IN_GUEST and not session.config.option.collectonly:
-        threading.Thread(target=run, daemon=True).start()
+    items.sort(key=lambda item: not _is_for_guest(item))
 
 
 @pytest.fixture
@@ -83,10 +72,16 @@ def _is_for_guest(item):
     return obstacle_of(_target_of(item)) not in (None, NO_NVCC)
 
 
-def _run_in_guest(ids):
-    """Runs the tests that this kernel cannot, and returns their outcomes by id."""
+def _id_of(item):
+    return item.nodeid.removesuffix("@guest")
+
+
+@cache
+def _run_in_guest(session):
+    """Runs all the tests that this kernel cannot, in one boot, and returns their outcomes by id."""
     from onramp_lab.guest.machine import Guest, why_no_guest
 
+    ids = [_id_of(item) for item in session.items if _is_for_guest(item)]
     if reason := why_no_guest():
         return dict.fromkeys(ids, ("skipped", f"neither this kernel nor a guest: {reason}"))
     outcomes, log = {}, []
@@ -117,7 +112,7 @@ def pytest_pyfunc_call(pyfuncitem):
         pytest.skip(obstacle)
     if IN_GUEST:
         pytest.fail(f"the guest cannot run it either: {obstacle}")
-    outcome, text = pyfuncitem.session.guest_outcomes.result()[pyfuncitem.nodeid]
+    outcome, text = _run_in_guest(pyfuncitem.session)[_id_of(pyfuncitem)]
     if outcome == "skipped":
         pytest.skip(text)
     if outcome != "passed":
@@ -132,6 +127,8 @@ def pytest_runtest_logreport(report):
 
 
 def pytest_unconfigure(config):
+    if hasattr(config, "workerinput"):
+        return
     stats = config.pluginmanager.get_plugin("terminalreporter").stats
     failed = {report.nodeid for kind in ("failed", "error") for report in stats.get(kind, [])}
     passed = {report.nodeid for report in stats.get("passed", [])} - failed

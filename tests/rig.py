@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import pytest
 from nats_wire import NatsClient
 from onramp_lab import BUILD
 from onramp_lab.network import direct_network, lossy_network, why_no_network
-from onramp_lab.process import LIBC, spawn
+from onramp_lab.process import fixed_addresses, run, spawn
 from onramp_lab.server import Server, transports
 from wire import PATIENCE_S, Client
 
@@ -29,7 +30,6 @@ OPTIONAL_GAUGES = (
     "nats_subscriptions",
 )
 SIMULATOR = BUILD / "sim"
-ADDR_NO_RANDOMIZE = 0x40000
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,6 @@ NATS_TARGETS = pytest.mark.targets(
 NO_NVCC = "nvcc 12 or later was not found"
 
 
-def fixed_addresses():
-    """gcc 12's sanitizers crash under the wider address randomisation of recent kernels."""
-    LIBC.personality(ADDR_NO_RANDOMIZE)
-
-
 def eventually(condition, describe=lambda: ""):
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
@@ -144,6 +139,15 @@ def obstacle_of(target):
     if target and target.executor != "cpu" and not target.program.exists():
         return NO_NVCC
     return target and transports()[target.transport]
+
+
+@cache
+def pytorch_python():
+    """A Python with the real PyTorch and transformers, which are some GB."""
+    venv = BUILD / "venv-torch"
+    run([sys.executable, "-m", "venv", venv])
+    run([venv / "bin/pip", "install", "--quiet", "torch", "transformers"])
+    return venv / "bin/python"
 
 
 def client_side(server):

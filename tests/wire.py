@@ -9,7 +9,7 @@ import threading
 from typing import NamedTuple
 
 CALL, RESULT, CHUNK, ERROR, PING, PONG = range(1, 7)
-DESCRIBE, ECHO, GEMM, FFT = range(4)
+DESCRIBE, ECHO, GEMM, FFT, GENERATE = range(5)
 HEADER = struct.Struct("<4sBBHIIQ")
 MAGIC = b"ONR\x01"
 MIB = 1 << 20

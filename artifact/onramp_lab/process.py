@@ -14,8 +14,14 @@ from onramp_lab import LabError
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_PDEATHSIG = 1
+ADDR_NO_RANDOMIZE = 0x40000
 
 Command = Sequence[str | int | float | Path]
+
+
+def fixed_addresses() -> None:
+    """gcc 12's sanitizers crash under the wider address randomisation of recent kernels."""
+    LIBC.personality(ADDR_NO_RANDOMIZE)
 
 
 def find_tool(name: str) -> str:

@@ -5,7 +5,8 @@
  * A resident run then launches those graphs, and itself as their tail. It cannot be one endless
  * kernel: a run may launch only 120 graphs, and a tail is the only way to wait for them.
  */
-#include "dispatch/turn.c" /* NOLINT(bugprone-suspicious-include) */
+#include "dispatch/scheduler.c" /* NOLINT(bugprone-suspicious-include) */
+#include "dispatch/turn.c"      /* NOLINT(bugprone-suspicious-include) */
 #include "state.h"
 
 enum {

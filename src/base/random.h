@@ -1,9 +1,9 @@
 /* A seeded generator (SplitMix64), so that a schedule can be repeated anywhere. */
 #pragma once
 
-#include <stdint.h>
+#include "target.h"
 
-static inline uint64_t random_next(uint64_t *state)
+static inline ON_DEVICE uint64_t random_next(uint64_t *state)
 {
 	uint64_t mixed = *state += 0x9e3779b97f4a7c15ULL;
 
@@ -13,7 +13,7 @@ static inline uint64_t random_next(uint64_t *state)
 }
 
 /* In [0, 1). */
-static inline double random_unit(uint64_t *state)
+static inline ON_DEVICE double random_unit(uint64_t *state)
 {
 	return (double)(random_next(state) >> 11) * 0x1p-53;
 }

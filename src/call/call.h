@@ -5,6 +5,7 @@
 #pragma once
 
 #include "loop/protocol.h"
+#include "region/stream.h"
 
 _Static_assert((int)CALL_CREDIT <= (int)GATHER_MAX, "one send takes all of a connection's replies");
 
@@ -26,6 +27,11 @@ static inline uint32_t output_of(const struct request *request)
 static inline uint32_t input_of(const struct request *request)
 {
 	return output_of(request) + ROUND_UP(request->output_len, CACHE_LINE);
+}
+
+static inline bool is_awaited(const struct request *request)
+{
+	return request->conn && !request->answered && !request->late_notice;
 }
 
 static inline bool is_lent(const struct request *request)
@@ -51,3 +57,14 @@ int request_let_go(struct loop *loop, struct conn *conn, struct request *request
 /* queue.c */
 int queue_add(struct loop *loop, struct request *request);
 void queue_cancel(struct loop *loop, struct request *request);
+/* Answers without the executor. A buffer that it holds stays set aside until it is returned. */
+void queue_abandon(struct loop *loop, struct request *request, uint32_t notice);
+/* The executor has returned it. */
+void queue_release(struct loop *loop, struct slot *slot, struct request *request);
+
+/* stream.c */
+void stream_begin(struct loop *loop, struct request *request);
+/* Frames what is new, unless the last chunk is still leaving. */
+int stream_frame(struct loop *loop, struct request *request);
+bool streams_have_news(struct loop *loop);
+int streams_follow(struct loop *loop);

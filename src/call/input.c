@@ -30,6 +30,24 @@ static uint32_t refusal(const struct loop *loop, uint32_t function)
 	return NOTICE_NONE;
 }
 
+/* A prompt of one token or more, that leaves room for another. */
+static bool fits_context(const struct region_function *function, uint32_t len)
+{
+	uint32_t prompt_len = len - (uint32_t)sizeof(struct generate_options);
+
+	return len > sizeof(struct generate_options) && len % sizeof(uint32_t) == 0 &&
+	       prompt_len / sizeof(uint32_t) < function->size;
+}
+
+/* The longest reply's. A prompt and its new tokens share the context. */
+static uint32_t output_len_of(const struct region_function *function, uint32_t input_len)
+{
+	if (function->output_len == LENGTH_STREAM)
+		return STREAM_OVERHEAD + function->size * (uint32_t)sizeof(uint32_t) +
+		       (uint32_t)sizeof(struct generate_options) - input_len;
+	return function->output_len == LENGTH_VARIES ? input_len : function->output_len;
+}
+
 /* Returns the notice that a header earns. */
 LOCAL_SUBPROGRAM int judge(struct loop *loop NONNULL, const struct frame_header *header NONNULL)
 {
@@ -51,6 +69,9 @@ LOCAL_SUBPROGRAM int judge(struct loop *loop NONNULL, const struct frame_header 
 	input_len = function_at(loop, header->function)->input_len;
 	if (input_len != LENGTH_VARIES && input_len != header->length)
 		return input_len == LENGTH_NO_FUNCTION ? NOTICE_UNKNOWN_FUNCTION : NOTICE_BAD_INPUT;
+	if (header->function == FUNCTION_GENERATE &&
+	    !fits_context(function_at(loop, FUNCTION_GENERATE), header->length))
+		return NOTICE_BAD_PROMPT;
 	return (int)refusal(loop, header->function);
 }
 
@@ -76,9 +97,7 @@ SUBPROGRAM int call_admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 	call->notice = judge(loop, header);
 	if (!call->notice && header->type == FRAME_CALL) {
 		input_len = header->length;
-		output_len = function_at(loop, header->function)->output_len;
-		if (output_len == LENGTH_VARIES)
-			output_len = input_len;
+		output_len = output_len_of(function_at(loop, header->function), input_len);
 	}
 	is_large = ROUND_UP(output_len, CACHE_LINE) + input_len > loop->call.small_room;
 	pool = is_large ? &loop->call.large : &loop->call.small;
@@ -100,6 +119,7 @@ SUBPROGRAM int call_admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 	request->output_len = output_len;
 	request->unsent_len = 0;
 	request->answered = false;
+	request->late_notice = NOTICE_NONE;
 	if (IN_USER_SPACE)
 		request->lent_input = 0;
 	return true;

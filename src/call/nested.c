@@ -9,7 +9,7 @@ uint16_t nested_function_named(struct loop *loop, struct span name)
 	if (span_equals(name, SPAN("describe")))
 		return FUNCTION_DESCRIBE;
 	for (uint16_t id = 0; id < REGION_MAX_FUNCTIONS && name.len > 0; id++)
-		if (span_equals(name, span_of(functions[id].name)))
+		if (id != FUNCTION_GENERATE && span_equals(name, span_of(functions[id].name)))
 			return id;
 	return UINT16_MAX;
 }

@@ -7,7 +7,7 @@
 #include "base/span.h"
 #include "loop/loop.h"
 
-/* An unknown name gives an id whose call fails as that of an unknown function. */
+/* Among those with one reply. Any other name gives an id whose call fails as unknown. */
 uint16_t nested_function_named(struct loop *loop, struct span name);
 /*
  * Returns false if the call must wait, and then the protocol pauses and tries again. Otherwise

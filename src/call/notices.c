@@ -33,6 +33,17 @@ void notices_render(struct notice notices[NOTICE_COUNT], const struct server_opt
 	       "unknown function: function 0 lists the known ones");
 	render(&notices[NOTICE_BAD_INPUT], STATUS_BAD_INPUT,
 	       "the input's length does not fit the function: function 0 lists the shapes");
+	render(&notices[NOTICE_BAD_PROMPT], STATUS_BAD_INPUT,
+	       "generate takes 24 bytes and then ids: one or more, and fewer than the context in "
+	       "function 0");
+	render(&notices[NOTICE_BAD_OPTIONS], STATUS_BAD_INPUT,
+	       "generate takes flags of 0 or 1, a temperature from 0 to 1000, and a top_p from 0 "
+	       "to 1");
+	render(&notices[NOTICE_BAD_TOKEN], STATUS_BAD_INPUT,
+	       "a token id in the prompt is outside the vocabulary: function 0 gives its size");
+	render(&notices[NOTICE_FULL], STATUS_BUSY,
+	       "busy: the model's %u slots are taken, and %u calls wait for them",
+	       options->model.slots, options->model.queue);
 	render(&notices[NOTICE_BUSY], STATUS_BUSY, "busy: the call was not started within %u ms",
 	       options->timeouts.queue_ms);
 	render(&notices[NOTICE_SHUTTING_DOWN], STATUS_SHUTTING_DOWN, "the server is shutting down");

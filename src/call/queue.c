@@ -14,14 +14,9 @@ static uint32_t *submission_at(struct loop *loop, uint32_t position)
 	              queue->submissions + (position & queue->ring_mask) * sizeof(uint32_t));
 }
 
-static bool is_awaited(const struct request *request)
-{
-	return request->conn && !request->answered;
-}
-
 static bool has_work_out(const struct loop *loop)
 {
-	return loop->call.submitted != loop->call.collected;
+	return loop->call.submitted != loop->call.collected || loop->call.first_stream;
 }
 
 static void submit(struct loop *loop, struct request *request)
@@ -83,8 +78,7 @@ void queue_cancel(struct loop *loop, struct request *request)
 	stop_awaiting(loop, request);
 }
 
-/* Answers without the executor. A buffer that it holds stays set aside until it is returned. */
-static void abandon(struct loop *loop, struct request *request, uint32_t notice)
+void queue_abandon(struct loop *loop, struct request *request, uint32_t notice)
 {
 	if (!is_awaited(request))
 		return;
@@ -101,6 +95,13 @@ static void leave_queue(struct loop *loop, struct request *request)
 	request_free_if_unheld(loop, request);
 }
 
+void queue_release(struct loop *loop, struct slot *slot, struct request *request)
+{
+	slot->request = 0;
+	pool_push(&loop->call.slots, slot->self);
+	leave_queue(loop, request);
+}
+
 /* Submits, expires or drops the oldest request without a slot. Returns whether it did. */
 LOCAL_SUBPROGRAM int move_pending(struct loop *loop NONNULL)
 {
@@ -110,9 +111,9 @@ LOCAL_SUBPROGRAM int move_pending(struct loop *loop NONNULL)
 	if (!call->first_pending)
 		return false;
 	if (call->abandon_notice)
-		abandon(loop, request, call->abandon_notice);
+		queue_abandon(loop, request, call->abandon_notice);
 	else if (has_lasted(loop, request->queued_ms, loop->timeouts.queue_ms))
-		abandon(loop, request, NOTICE_BUSY);
+		queue_abandon(loop, request, NOTICE_BUSY);
 	if (is_awaited(request) && call->slots.available == 0)
 		return false;
 	call->first_pending = request->next_pending;
@@ -129,6 +130,15 @@ static bool results_waiting(struct loop *loop)
 	return load_acquire(&queue_of(loop)->completed) != loop->call.collected;
 }
 
+static uint32_t notice_for(uint32_t outcome)
+{
+	if (outcome == OUTCOME_SKIPPED || outcome == OUTCOME_FULL)
+		return outcome == OUTCOME_FULL ? NOTICE_FULL : NOTICE_BUSY;
+	if (outcome == OUTCOME_BAD_OPTIONS || outcome == OUTCOME_BAD_TOKEN)
+		return outcome == OUTCOME_BAD_TOKEN ? NOTICE_BAD_TOKEN : NOTICE_BAD_OPTIONS;
+	return NOTICE_FAILED;
+}
+
 static void deliver(struct loop *loop, struct request *request, const struct completion *entry)
 {
 	loop->call.unanswered--;
@@ -136,8 +146,7 @@ static void deliver(struct loop *loop, struct request *request, const struct com
 		loop->counters.results++;
 		reply_with(loop, request, FRAME_RESULT, entry->output_len);
 	} else {
-		reply_with_error(loop, request,
-		                 entry->outcome == OUTCOME_SKIPPED ? NOTICE_BUSY : NOTICE_FAILED);
+		reply_with_error(loop, request, notice_for(entry->outcome));
 	}
 }
 
@@ -158,12 +167,14 @@ LOCAL_SUBPROGRAM int collect_one(struct loop *loop NONNULL)
 	if (!slot->request || slot->generation != entry->generation)
 		return true;
 	request = request_at(loop, slot->request);
-	slot->request = 0;
-	pool_push(&loop->call.slots, slot->self);
 	loop->call.stalled = false;
+	if (entry->outcome == OUTCOME_STREAMING) {
+		stream_begin(loop, request);
+		return true;
+	}
 	if (is_awaited(request))
 		deliver(loop, request, entry);
-	leave_queue(loop, request);
+	queue_release(loop, slot, request);
 	return true;
 }
 
@@ -174,6 +185,8 @@ void protocol_collect(struct loop *loop)
 	for (int i = 0; i < LOOP_BATCH; i++)
 		if (!collect_one(loop))
 			break;
+	if (streams_have_news(loop))
+		streams_follow(loop);
 	for (int i = 0; i < LOOP_BATCH; i++)
 		if (!move_pending(loop))
 			break;
@@ -209,7 +222,7 @@ LOCAL_SUBPROGRAM int expire_submitted(struct loop *loop NONNULL)
 	 */
 	full_fence();
 	if (is_untaken(loop, call->expired))
-		abandon(loop, request, NOTICE_BUSY);
+		queue_abandon(loop, request, NOTICE_BUSY);
 	call->expired++;
 	return true;
 }
@@ -236,7 +249,7 @@ LOCAL_SUBPROGRAM int abandon_one(struct loop *loop NONNULL)
 	call->abandon_cursor--;
 	slot = RECORD(loop, struct slot, call->first_slot + call->abandon_cursor * sizeof(*slot));
 	if (slot->request)
-		abandon(loop, request_at(loop, slot->request), call->abandon_notice);
+		queue_abandon(loop, request_at(loop, slot->request), call->abandon_notice);
 	return true;
 }
 
@@ -259,6 +272,8 @@ static void watch_heartbeat(struct loop *loop)
 bool protocol_sweep(struct loop *loop)
 {
 	watch_heartbeat(loop);
+	/* For the queue timeout of those that wait for the model. */
+	loop->call.streams_need_look = true;
 	/* Those in line for a large buffer now need only room for an error. */
 	if (loop->call.stalled || loop->stage != LOOP_SERVING)
 		pool_wake_first(loop, &loop->call.large);
@@ -289,7 +304,7 @@ enum loop_wait protocol_wait(struct loop *loop)
 		/* Announce, then look. Pairs with the fence in the executor's ring_loops(). */
 		full_fence();
 	}
-	if (results_waiting(loop))
+	if (results_waiting(loop) || streams_have_news(loop))
 		return WAIT_NOT;
 	if (loop->doorbells || loop->call.stalled)
 		return WAIT_SWEEP;

@@ -53,6 +53,11 @@ SUBPROGRAM int reply_with_error(struct loop *loop NONNULL, struct request *reque
 		.status = entry->status,
 	};
 
+	/* It cannot come in the midst of a chunk. stream_frame() sends it after that. */
+	if (request->unsent_len > 0) {
+		request->late_notice = (uint8_t)notice;
+		return 0;
+	}
 	/* Nothing in an invalid frame can be trusted enough to echo. */
 	if (entry->status != STATUS_BAD_FRAME) {
 		header.function = request->function;
@@ -74,7 +79,7 @@ void request_free_if_unheld(struct loop *loop, struct request *request)
 SUBPROGRAM int request_let_go(struct loop *loop NONNULL, struct conn *conn NONNULL,
                               struct request *request NONNULL)
 {
-	if (request->queued && !request->answered)
+	if (request->queued && is_awaited(request))
 		queue_cancel(loop, request);
 	conn->call.credit_used -= credit_cost(request->is_large);
 	request->conn = 0;
@@ -132,8 +137,12 @@ SUBPROGRAM int call_sent(struct loop *loop NONNULL, struct conn *conn NONNULL, u
 		request->unsent += part;
 		request->unsent_len -= part;
 		len -= part;
-		if (request->unsent_len > 0 || !request->answered)
+		if (request->unsent_len > 0)
 			return i > 0;
+		if (!request->answered) {
+			stream_frame(loop, request);
+			break;
+		}
 		let_first_go(loop, conn);
 		if (len == 0)
 			break;

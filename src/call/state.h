@@ -27,7 +27,11 @@ enum notice_id {
 	NOTICE_TOO_LARGE,
 	NOTICE_UNKNOWN_FUNCTION,
 	NOTICE_BAD_INPUT,
+	NOTICE_BAD_PROMPT,
+	NOTICE_BAD_OPTIONS,
+	NOTICE_BAD_TOKEN,
 	NOTICE_BUSY,
+	NOTICE_FULL,
 	NOTICE_SHUTTING_DOWN,
 	NOTICE_FAILED,
 	NOTICE_STALLED,
@@ -52,11 +56,14 @@ struct request {
 	/* Reply bytes that are ready. A streaming function adds to them until it is `answered`. */
 	uint32_t unsent;
 	uint32_t unsent_len;
-	uint32_t next_pending;
+	uint32_t next_pending; /* among those that wait for a slot, and later among the streams */
 	uint32_t slot;
 	uint32_t queued_ms;
 	uint32_t lent_input; /* where the input lies in a packet buffer, or 0 if it was copied */
+	uint32_t progress;   /* a stream's word, as last read */
+	uint32_t framed;     /* its tokens that have been put in chunks */
 	uint16_t function;
+	uint8_t late_notice; /* an error that waits for a chunk to leave */
 	bool is_large;
 	bool queued; /* the queue holds it: it waits for a slot, or has one */
 	bool answered;
@@ -86,6 +93,12 @@ struct call_loop {
 	uint32_t first_pending; /* requests that wait for a slot */
 	uint32_t last_pending;
 	uint32_t unanswered; /* queued requests that a client still waits for */
+
+	uint32_t first_stream; /* generate calls that the scheduler has, oldest first */
+	uint32_t last_stream;
+	uint32_t stream_before; /* the last that an unfinished look has passed */
+	uint32_t progress_seen;
+	bool streams_need_look;
 
 	/* Positions in the queue's rings. */
 	uint32_t submitted;

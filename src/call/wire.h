@@ -33,6 +33,7 @@ enum function_id {
 	FUNCTION_ECHO,
 	FUNCTION_GEMM,
 	FUNCTION_FFT,
+	FUNCTION_GENERATE,
 };
 
 struct frame_header {

@@ -8,7 +8,7 @@
 #include "cli/cli.h"
 
 enum {
-	FLAGS_MAX = 48,
+	FLAGS_MAX = 64,
 	FIRST_FLAG_CODE = 256,
 	HELP_COLUMN = 28,
 };

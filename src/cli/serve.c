@@ -20,6 +20,7 @@ static void parse(struct server_options *options, int argc, char **argv)
 		"Serves describe, echo, gemm and fft until SIGTERM or SIGINT, and then drains.\n"
 		"SIGUSR1, and the exit, print the counters as a line of JSON.",
 		"  onramp serve\n"
+		"  onramp serve --model HuggingFaceTB/SmolLM2-135M-Instruct --http 127.0.0.1:8000\n"
 		"  onramp serve --nats 127.0.0.1:4222\n"
 		"  onramp serve --transport uring --threads 4 --listen 0.0.0.0:7070\n"
 		"  sudo onramp serve --transport kernel-stepped --executor cuda\n"
@@ -37,6 +38,32 @@ static void parse(struct server_options *options, int argc, char **argv)
 static void warn(const char *text)
 {
 	fprintf(stderr, "onramp: %s.\n", text);
+}
+
+/* On a terminal, a bar. Elsewhere, a line when each file is done. */
+static void show_progress(const char *file, uint64_t done, uint64_t total)
+{
+	static const char bar[] = "##############################";
+	static uint64_t shown_ns;
+	int width = (int)strlen(bar);
+	bool is_terminal = isatty(STDERR_FILENO);
+
+	if (done != total && (!is_terminal || now_ns() - shown_ns < 100 * NS_PER_MS))
+		return;
+	shown_ns = now_ns();
+	fprintf(stderr, "%sonramp: [%-*.*s] %6.1f MB  %s%s", is_terminal ? "\r" : "", width,
+	        total ? (int)(width * done / total) : 0, bar, (double)done / 1e6, file,
+	        done == total ? "\n" : "");
+}
+
+/* Until the server runs there is nothing to drain, so a download can be interrupted. */
+static int start(struct server **server, struct server_options *options, struct error *error)
+{
+	options->warn = warn;
+	options->progress = show_progress;
+	if (!options->api_key)
+		options->api_key = getenv("ONRAMP_API_KEY");
+	return server_start(server, options, error);
 }
 
 static void announce(const struct server *server)
@@ -106,18 +133,20 @@ int serve_command(int argc, char **argv)
 	int status;
 
 	parse(&options, argc, argv);
-	options.warn = warn;
 	signal(SIGPIPE, SIG_IGN);
+	if (start(&server, &options, &error))
+		return fail(&error);
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGTERM);
 	sigaddset(&handled, SIGINT);
 	sigaddset(&handled, SIGUSR1);
 	pthread_sigmask(SIG_BLOCK, &handled, NULL);
 	signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
-	status = signals < 0 ? error_system(&error, -errno, "watch for signals")
-	                     : server_start(&server, &options, &error);
-	if (status || signals < 0)
+	if (signals < 0) {
+		error_system(&error, -errno, "watch for signals");
+		server_destroy(server);
 		return fail(&error);
+	}
 	announce(server);
 	serve_until_stopped(server, signals);
 	/* A second signal ends the process without waiting for the drain. */

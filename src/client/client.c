@@ -45,21 +45,39 @@ static int transfer(int fd, char *bytes, size_t len, bool sending, struct error 
 	return 0;
 }
 
-static int receive_reply(int fd, struct reply *reply, struct error *error)
+/* Adds the frame's payload to the reply. An ERROR's replaces what has come. */
+static int receive_frame(int fd, struct frame_header *header, struct reply *reply,
+                         struct error *error)
 {
-	struct frame_header header = {0};
-	int status = transfer(fd, (char *)&header, sizeof(header), false, error);
+	int status = transfer(fd, (char *)header, sizeof(*header), false, error);
+	char *payload;
 
 	if (status)
 		return status;
-	if (header.magic != FRAME_MAGIC || header.length > REPLY_MAX ||
-	    (header.type != FRAME_RESULT && header.type != FRAME_ERROR))
+	if (header->type == FRAME_ERROR)
+		reply->len = 0;
+	if (header->magic != FRAME_MAGIC || header->length > REPLY_MAX - reply->len ||
+	    header->type < FRAME_RESULT || header->type > FRAME_ERROR)
 		return error_set(error, -EPROTO, "the reply is not one of the call protocol's");
-	reply->len = header.length;
-	reply->payload = calloc(1, (size_t)header.length + 1);
-	if (!reply->payload)
+	payload = realloc(reply->payload, (size_t)reply->len + header->length + 1);
+	if (!payload)
 		return error_system(error, -ENOMEM, "receive the reply");
-	status = transfer(fd, reply->payload, reply->len, false, error);
+	reply->payload = payload;
+	payload += reply->len;
+	reply->len += header->length;
+	payload[header->length] = '\0';
+	return transfer(fd, payload, header->length, false, error);
+}
+
+static int receive_reply(int fd, struct reply *reply, struct error *error)
+{
+	struct frame_header header = {0};
+	int status;
+
+	*reply = (struct reply){0};
+	do
+		status = receive_frame(fd, &header, reply, error);
+	while (!status && header.type == FRAME_CHUNK);
 	if (!status && header.type == FRAME_ERROR)
 		return error_set(error, -EREMOTEIO, "the server answered with status %u: %s",
 		                 header.status, reply->payload);

@@ -14,7 +14,7 @@ struct reply {
 	uint32_t len;
 };
 
-/* An ERROR reply is a failure too, with its status and its text. */
+/* Any CHUNKs come first in the reply. An ERROR is a failure too, with its status and its text. */
 int client_call(int fd, uint16_t function, const void *input, uint32_t len, struct reply *reply,
                 struct error *error);
 

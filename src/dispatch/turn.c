@@ -50,6 +50,8 @@ static ON_DEVICE bool end_last_turn(struct dispatcher *dispatcher)
 	}
 	dispatcher->job_count = 0;
 	dispatcher->launchable = 0;
+	if (dispatcher->scheduler)
+		scheduler_end_step(dispatcher);
 	store_release(&dispatcher->region->heartbeat, ++dispatcher->heartbeat);
 	return load_acquire(&dispatcher->region->stop);
 }
@@ -124,11 +126,15 @@ static ON_DEVICE void group(struct dispatcher *dispatcher)
 	for (uint32_t i = 0; i < dispatcher->job_count; i++)
 		dispatcher->batches[dispatcher->jobs[i].function].count = 0;
 	for (uint32_t i = 0; i < dispatcher->job_count; i++) {
-		const struct job *job = &dispatcher->jobs[i];
+		struct job *job = &dispatcher->jobs[i];
 		struct batch *batch = &dispatcher->batches[job->function];
 
 		if (job->outcome == OUTCOME_SKIPPED)
 			continue;
+		if (dispatcher->scheduler && job->function == STREAM_FUNCTION) {
+			job->outcome = scheduler_take(dispatcher, job);
+			continue;
+		}
 		dispatcher->batches_launched += batch->count == 0;
 		dispatcher->launchable |= 1U << job->function;
 		batch->jobs[batch->count++] = (uint8_t)i;
@@ -136,6 +142,16 @@ static ON_DEVICE void group(struct dispatcher *dispatcher)
 	store_release(&dispatcher->region->batches, dispatcher->batches_launched);
 	if (++dispatcher->first_queue == dispatcher->queue_count)
 		dispatcher->first_queue = 0;
+}
+
+/* Returns whether there is a step to run. */
+static ON_DEVICE bool plan_step(struct dispatcher *dispatcher)
+{
+	scheduler_plan_step(dispatcher);
+	if (dispatcher->scheduler->step.token_count == 0)
+		return false;
+	store_release(&dispatcher->region->steps, ++dispatcher->steps);
+	return true;
 }
 
 ON_DEVICE enum turn_result dispatcher_turn(struct dispatcher *dispatcher)
@@ -147,13 +163,15 @@ ON_DEVICE enum turn_result dispatcher_turn(struct dispatcher *dispatcher)
 		return TURN_STOP;
 	for (uint32_t i = 0; i < dispatcher->queue_count; i++)
 		admit(dispatcher, (dispatcher->first_queue + i) % dispatcher->queue_count);
-	if (dispatcher->job_count == 0)
-		return TURN_IDLE;
-	skip_cancelled(dispatcher);
-	if (is_first_lane())
-		group(dispatcher);
-	lanes_meet();
-	return TURN_WORK;
+	if (dispatcher->job_count > 0) {
+		skip_cancelled(dispatcher);
+		if (is_first_lane())
+			group(dispatcher);
+		lanes_meet();
+	}
+	if (dispatcher->scheduler && from_first_lane(is_first_lane() && plan_step(dispatcher)))
+		return TURN_WORK;
+	return dispatcher->job_count > 0 ? TURN_WORK : TURN_IDLE;
 }
 
 ON_DEVICE bool dispatcher_has_work(const struct dispatcher *dispatcher)
@@ -193,6 +211,7 @@ ON_DEVICE void dispatcher_start(struct dispatcher *dispatcher, struct region_hea
 	memset(dispatcher, 0, sizeof(*dispatcher));
 	dispatcher->region = region;
 	dispatcher->queue_count = region->queue_count;
+	store_release(&region->executors, load_acquire(&region->executors) + 1);
 	dispatcher->heartbeat = load_acquire(&region->heartbeat);
 	dispatcher->batches_launched = load_acquire(&region->batches);
 	for (uint32_t i = 0; i < REGION_MAX_FUNCTIONS; i++)

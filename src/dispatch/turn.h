@@ -1,15 +1,16 @@
 /*
  * The dispatcher's turn, which every executor runs: on a CPU in a loop, on a GPU as a kernel.
  *
- * A turn publishes what the last one launched, and leaves the next batches in `batches`. The
- * executor launches them, and they must have ended before it takes another turn.
+ * A turn publishes what the last one launched, and leaves the next batches in `batches`, and a
+ * model's next step in the scheduler. The executor launches them, and they must have ended before
+ * it takes another turn.
  *
  * All lanes take a turn together: one on a CPU, and a block of threads on a GPU. There each access
  * to the region crosses PCIe, so lanes make those side by side, and the first does the rest.
  */
 #pragma once
 
-#include "region/layout.h"
+#include "dispatch/scheduler.h"
 
 enum {
 	TURN_MAX_JOBS = 256,
@@ -45,6 +46,8 @@ struct queue_view {
 
 struct dispatcher {
 	struct region_header *region;
+	struct scheduler *scheduler; /* NULL without a model */
+	uint32_t steps;
 	uint32_t queue_count;
 	uint32_t first_queue; /* rotates, so that no loop is always served first */
 	uint32_t heartbeat;

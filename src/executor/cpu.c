@@ -1,39 +1,50 @@
 /* The cpu executor: a thread that takes turns, and sleeps when there is nothing to do. */
 #include <stdlib.h>
 
-#include "executor/executor.h"
+#include "executor/generate.h"
 #include "executor/runner.h"
+
+struct cpu_state {
+	struct dispatcher dispatcher;
+	struct generator generator;
+};
 
 static int cpu_open(struct executor_thread *thread, struct error *error)
 {
+	struct cpu_state *state;
+
 	for (int id = 0; id < REGION_MAX_FUNCTIONS; id++) {
 		const struct function *function = &thread->functions->at[id];
 
-		if (function_exists(function) && !function->run)
+		if (function_exists(function) && !function->run && id != FUNCTION_GENERATE)
 			return error_set(error, -EINVAL,
 			                 "%s has only graphs. Set the executor to cuda, or give it "
 			                 "a CPU form",
 			                 function->spec.name);
 	}
-	thread->state = malloc(sizeof(struct dispatcher));
-	if (!thread->state)
+	thread->state = state = calloc(1, sizeof(*state));
+	if (!state)
 		return error_system(error, -ENOMEM, "start the cpu executor");
-	dispatcher_start(thread->state, thread->region->header);
-	return 0;
+	dispatcher_start(&state->dispatcher, thread->region->header);
+	return generator_open(&state->generator, &state->dispatcher, thread, error);
 }
 
 static enum turn_result cpu_turn(struct executor_thread *thread, uint64_t *published)
 {
-	struct dispatcher *dispatcher = thread->state;
-	enum turn_result result = dispatcher_turn(dispatcher);
+	struct cpu_state *state = thread->state;
+	enum turn_result result = dispatcher_turn(&state->dispatcher);
 
-	*published = dispatcher->published;
+	generator_release(&state->generator);
+	*published = state->dispatcher.published;
 	return result;
 }
 
 static void cpu_launch(struct executor_thread *thread)
 {
-	run_batches(thread->state, thread->functions);
+	struct cpu_state *state = thread->state;
+
+	run_batches(&state->dispatcher, thread->functions);
+	generator_step(&state->generator);
 }
 
 static int cpu_run(struct executor_thread *thread, struct error *error)
@@ -45,7 +56,11 @@ static int cpu_run(struct executor_thread *thread, struct error *error)
 
 static void cpu_close(struct executor_thread *thread)
 {
-	free(thread->state);
+	struct cpu_state *state = thread->state;
+
+	if (state)
+		generator_close(&state->generator);
+	free(state);
 }
 
 const struct executor cpu_executor = {"cpu", true, cpu_open, cpu_run, cpu_close};

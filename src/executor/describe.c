@@ -3,6 +3,7 @@
 
 #include "call/wire.h"
 #include "executor/functions.h"
+#include "model/config.h"
 
 static json_t *describe_tensor(const struct onramp_tensor *tensor)
 {
@@ -17,10 +18,17 @@ static json_t *describe_tensor(const struct onramp_tensor *tensor)
 
 static int append(json_t *list, int id, const struct function *function)
 {
-	return json_array_append_new(
-		list, json_pack("{s:i, s:s, s:o, s:o, s:i}", "id", id, "name", function->spec.name,
-	                        "input", describe_tensor(&function->input), "output",
-	                        describe_tensor(&function->output), "work", function->spec.work));
+	const struct model_config *model = function->context;
+	json_t *entry =
+		json_pack("{s:i, s:s, s:o, s:o, s:i}", "id", id, "name", function->spec.name,
+	                  "input", describe_tensor(&function->input), "output",
+	                  describe_tensor(&function->output), "work", function->spec.work);
+
+	if (id == FUNCTION_GENERATE)
+		json_object_update_new(entry,
+		                       json_pack("{s:s, s:i, s:i}", "model", model->name, "context",
+		                                 model->context, "vocabulary", model->vocabulary));
+	return json_array_append_new(list, entry);
 }
 
 char *functions_describe(const struct functions *functions, uint32_t max_payload)

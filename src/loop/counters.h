@@ -9,6 +9,7 @@
 	X(send_timeouts)    /* connections closed over an unread reply */                          \
 	X(frames)           /* whole frames received */                                            \
 	X(results)          /* from the executor */                                                \
+	X(tokens)           /* that generate calls have made */                                    \
 	X(errors)           /* ERROR replies */                                                    \
 	X(cancelled)        /* queued requests whose connection went */                            \
 	X(turns)            /* of the loop */                                                      \

@@ -100,7 +100,7 @@ SUBPROGRAM int loop_turn(struct loop *loop NONNULL)
 		sweep(loop);
 	for (int protocol = PROTOCOL_CALL + 1; IN_USER_SPACE && protocol < PROTOCOL_COUNT;
 	     protocol++)
-		if (loop->sides[protocol])
+		if (loop->sides[protocol] && side_protocols[protocol]->turn)
 			side_protocols[protocol]->turn(loop);
 	return 0;
 }

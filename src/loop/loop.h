@@ -32,6 +32,7 @@ struct rx_buffer {
 enum protocol {
 	PROTOCOL_CALL,
 	PROTOCOL_NATS,
+	PROTOCOL_HTTP,
 	PROTOCOL_COUNT,
 };
 
@@ -94,8 +95,8 @@ struct gather {
 
 static inline const char *gather_part(const struct gather *gather, int index)
 {
-	return (const char *)(uintptr_t)gather->parts[index]
-	        .address; /* NOLINT(performance-no-int-to-ptr) */
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return (const char *)(uintptr_t)gather->parts[index].address;
 }
 
 struct timeouts {

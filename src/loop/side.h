@@ -10,12 +10,14 @@ struct address;
 struct block_pool;
 struct chain;
 struct error;
+struct functions;
 struct json_t;
 struct server_options;
 
 /* What the server has for a side protocol to start with. */
 struct side_setting {
 	const struct server_options *options;
+	const struct functions *functions;
 	const struct address *address;
 	struct loop *const *loops; /* those that serve it */
 	uint32_t loop_count;
@@ -31,7 +33,7 @@ struct side_protocol {
 	void (*destroy)(void *shared);
 	void (*report)(void *shared, struct json_t *report);
 
-	/* Once in each turn of a loop. */
+	/* Optional: once in each turn of a loop. */
 	void (*turn)(struct loop *loop);
 	void (*open)(struct loop *loop, struct conn *conn);
 	/* Each time that a connection is served, before all else. */

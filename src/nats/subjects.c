@@ -155,8 +155,7 @@ static void visit_topic(const struct search *search, const struct topic *topic)
 	search->visit(search->context, subscription);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): once for each "*" in a pattern, which a line's limit bounds.
- */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each "*" that fits a line. */
 static void descend(const struct search *search, const struct topic *topic, struct span rest)
 {
 	while (topic && rest.start && topic->children > 0) {

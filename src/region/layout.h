@@ -11,12 +11,14 @@
 #include "target.h"
 
 #define REGION_MAGIC 0x47524e4fU /* "ONRG" */
-#define REGION_VERSION 1U
+#define REGION_VERSION 2U
 
 /* As an input length: anything up to the payload limit. As an output length: the input's. */
 #define LENGTH_VARIES UINT32_MAX
 /* As an input length: no function has this id. */
 #define LENGTH_NO_FUNCTION (UINT32_MAX - 1)
+/* As an output length: the function is generate, and its `size` is the context. See stream.h. */
+#define LENGTH_STREAM (UINT32_MAX - 2)
 
 static inline ON_DEVICE uint32_t min_u32(uint32_t a, uint32_t b)
 {
@@ -51,6 +53,11 @@ enum outcome {
 	OUTCOME_DONE,
 	OUTCOME_SKIPPED, /* cancelled before it started */
 	OUTCOME_FAILED,
+	/* Of a generate call. */
+	OUTCOME_STREAMING,
+	OUTCOME_FULL,
+	OUTCOME_BAD_OPTIONS,
+	OUTCOME_BAD_TOKEN,
 };
 
 struct completion {
@@ -76,6 +83,7 @@ struct queue {
 	/* The executor writes these. */
 	uint32_t taken CACHE_ALIGNED;
 	uint32_t completed CACHE_ALIGNED;
+	uint32_t progress;
 };
 
 struct region_header {
@@ -93,6 +101,8 @@ struct region_header {
 	/* The executor writes these. */
 	uint32_t heartbeat CACHE_ALIGNED;
 	uint32_t batches;
+	uint32_t steps;
+	uint32_t executors;       /* that have started on this region */
 	uint32_t launch_failures; /* on a GPU, with the last one's cudaError_t */
 	uint32_t last_launch_error;
 	uint32_t executor_naps CACHE_ALIGNED; /* goes up before it waits for a doorbell */

@@ -4,6 +4,7 @@
 
 #include "base/system.h"
 #include "call/notices.h"
+#include "region/stream.h"
 
 enum {
 	RX_BUFFERS = 1024,
@@ -54,6 +55,11 @@ static uint32_t small_room(const struct builder *builder)
 		uint32_t need = room_for(function->input_len, function->output_len);
 
 		if (function->input_len != LENGTH_VARIES && need > room && need <= SMALL_ROOM_MAX)
+			room = need;
+		/* However long the context, since a model needs many calls at once. */
+		need = room_for(function->size * sizeof(uint32_t),
+		                STREAM_OVERHEAD + 2 * CACHE_LINE);
+		if (function->output_len == LENGTH_STREAM && need > room)
 			room = need;
 	}
 	return room;

@@ -2,6 +2,8 @@
 
 #include "base/address.h"
 #include "base/system.h"
+#include "dispatch/scheduler.h"
+#include "model/team.h"
 
 #define TIMEOUT_FLAG(name, field, help)                                                            \
 	{                                                                                          \
@@ -27,10 +29,15 @@ const struct server_options server_defaults = {
                      .linger_ms = 2000,
                      .drain_ms = 10000},
 	.builtins = {.gemm_size = 8, .fft_size = 32, .work = 1},
+	.model = {.kernels = "auto",
+                  .slots = 16,
+                  .queue = 256,
+                  .prefill = 64,
+                  .packs_prefill = true},
 	.nats = {.pending = 64 << 20, .memory_mib = 256, .ping_ms = 120000, .fast_paths = true},
 };
 
-size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLAGS_MAX])
+static size_t add_core_flags(struct server_options *options, struct flag *flags)
 {
 	struct timeouts *timeouts = &options->timeouts;
 	struct builtin_options *builtins = &options->builtins;
@@ -41,8 +48,6 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 	         .text = &options->executor},
 		{"listen", "ADDR:PORT", "where to listen; port 0 picks one",
 	         .text = &options->listen[PROTOCOL_CALL]},
-		{"nats", "ADDR:PORT", "also serve core NATS there",
-	         .text = &options->listen[PROTOCOL_NATS]},
 		{"interface", "NAME", "the xdp transports' Ethernet interface",
 	         .text = &options->interface},
 		{"xdp-mode", "MODE", "native, generic, or auto for the first that works",
@@ -73,14 +78,6 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 	         .on = &options->sockmap},
 		{"executor-socket", "PATH", "for --executor external [/tmp/onramp-PORT.sock]",
 	         .text = &options->executor_socket},
-		{"nats-pending", "BYTES", "what may wait for one subscriber before it is cut off",
-	         .number = &options->nats.pending, .min = 4096, .max = 1 << 30},
-		{"nats-memory", "MIB",
-	         "for all waiting and unfinished messages; as much again for subscriptions",
-	         .number = &options->nats.memory_mib, .min = 1, .max = 1 << 20},
-		{"nats-fast-paths", "on|off", "run whole operations where they lie",
-	         .on = &options->nats.fast_paths},
-		TIMEOUT_FLAG("nats-ping-interval", options->nats.ping_ms, "between our PINGs"),
 		TIMEOUT_FLAG("queue-timeout", timeouts->queue_ms, "for a call to start"),
 		TIMEOUT_FLAG("stall-timeout", timeouts->stall_ms, "for the executor's heartbeat"),
 		TIMEOUT_FLAG("frame-timeout", timeouts->frame_ms, "for a peer to finish a frame"),
@@ -89,31 +86,65 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 		TIMEOUT_FLAG("drain-timeout", timeouts->drain_ms, "for calls to end after SIGTERM"),
 	};
 
-	_Static_assert(ARRAY_LEN(table) + 2 <= SERVER_FLAGS_MAX, "one more, and the end, must fit");
-	memset(flags, 0, SERVER_FLAGS_MAX * sizeof(*flags));
 	memcpy(flags, table, sizeof(table));
 	return ARRAY_LEN(table);
 }
 
-int server_functions(const struct server_options *options, struct functions *functions,
-                     struct error *error)
+static size_t add_model_flags(struct server_options *options, struct flag *flags)
 {
-	int status;
+	const struct flag table[] = {
+		{"http", "ADDR:PORT", "also serve the OpenAI API there",
+	         .text = &options->listen[PROTOCOL_HTTP]},
+		{"model", "DIR_OR_NAME", "a language model, for generate and --http",
+	         .text = &options->model.name},
+		{"model-slots", "N", "requests that the model runs at once",
+	         .number = &options->model.slots, .min = 1, .max = STEP_SLOTS_MAX},
+		{"model-queue", "N", "further requests that may wait for it",
+	         .number = &options->model.queue, .max = SCHEDULER_QUEUE_MAX},
+		{"model-context", "N",
+	         "tokens of a prompt and its reply [4096, or the model's if less]",
+	         .number = &options->model.context, .min = 2, .max = MODEL_CONTEXT_MAX},
+		{"model-threads", "N", "its threads [one for each CPU]",
+	         .number = &options->model.threads, .min = 1, .max = TEAM_MAX},
+		{"model-prefill", "N", "prompt tokens in one step",
+	         .number = &options->model.prefill, .min = 1, .max = STEP_PREFILL_MAX},
+		{"model-packing", "on|off", "prompts share their steps with replies",
+	         .on = &options->model.packs_prefill},
+		{"model-kernels", "NAME", "auto, avx2 or portable",
+	         .text = &options->model.kernels},
+		{"api-key", "KEY", "required on --http; ONRAMP_API_KEY also sets it",
+	         .text = &options->api_key},
+	};
 
-	*functions = options->functions ? *options->functions : (struct functions){0};
-	status = builtins_open(functions, &options->builtins, error);
-	for (int id = 0; id < REGION_MAX_FUNCTIONS && !status; id++) {
-		struct region_function *spec = &functions->at[id].spec;
-		uint32_t len =
-			spec->input_len > spec->output_len ? spec->input_len : spec->output_len;
+	memcpy(flags, table, sizeof(table));
+	return ARRAY_LEN(table);
+}
 
-		spec->max_batch = min_u32(spec->max_batch, options->max_batch);
-		if (len != LENGTH_VARIES && len > options->max_payload)
-			return error_set(
-				error, -EINVAL,
-				"%s needs a payload of %u bytes, and the payload limit is %u. "
-				"Lower its size, or raise --max-payload",
-				spec->name, len, options->max_payload);
-	}
-	return status;
+static size_t add_nats_flags(struct server_options *options, struct flag *flags)
+{
+	const struct flag table[] = {
+		{"nats", "ADDR:PORT", "also serve core NATS there",
+	         .text = &options->listen[PROTOCOL_NATS]},
+		{"nats-pending", "BYTES", "what may wait for one subscriber before it is cut off",
+	         .number = &options->nats.pending, .min = 4096, .max = 1 << 30},
+		{"nats-memory", "MIB",
+	         "for all waiting and unfinished messages; as much again for subscriptions",
+	         .number = &options->nats.memory_mib, .min = 1, .max = 1 << 20},
+		{"nats-fast-paths", "on|off", "run whole operations where they lie",
+	         .on = &options->nats.fast_paths},
+		TIMEOUT_FLAG("nats-ping-interval", options->nats.ping_ms, "between our PINGs"),
+	};
+
+	memcpy(flags, table, sizeof(table));
+	return ARRAY_LEN(table);
+}
+
+size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLAGS_MAX])
+{
+	size_t count;
+
+	memset(flags, 0, SERVER_FLAGS_MAX * sizeof(*flags));
+	count = add_core_flags(options, flags);
+	count += add_model_flags(options, flags + count);
+	return count + add_nats_flags(options, flags + count);
 }

@@ -4,9 +4,11 @@
 #include "base/flag.h"
 #include "executor/builtins.h"
 #include "loop/loop.h"
+#include "model/download.h"
+#include "model/model.h"
 
 enum {
-	SERVER_FLAGS_MAX = 48,
+	SERVER_FLAGS_MAX = 64,
 };
 
 struct nats_options {
@@ -35,6 +37,9 @@ struct server_options {
 	struct timeouts timeouts;
 	struct builtin_options builtins;
 	struct nats_options nats;
+	struct model_options model;
+	const char *api_key;               /* or NULL */
+	download_progress *progress;       /* optional */
 	const struct functions *functions; /* a program's own, or NULL */
 	void (*warn)(const char *text);    /* optional; any of the server's threads may call it */
 };

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "http/http.h"
 #include "nats/protocol.h"
 
 static const struct transport *const transports[] = {
@@ -19,6 +20,7 @@ static const struct executor *const executors[] = {
 
 const struct side_protocol *const side_protocols[PROTOCOL_COUNT] = {
 	[PROTOCOL_NATS] = &nats_protocol,
+	[PROTOCOL_HTTP] = &http_protocol,
 };
 
 const char *transport_name(size_t index)

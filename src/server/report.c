@@ -27,6 +27,7 @@ json_t *report_region(const struct region_header *header, struct loop *const *lo
 	for (uint32_t i = 0; i < header->queue_count; i++)
 		add_loop(report, loops[i]);
 	report_add(report, "batches", load_acquire(&header->batches));
+	report_add(report, "steps", load_acquire(&header->steps));
 	return report;
 }
 

@@ -2,12 +2,12 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "base/system.h"
+#include "base/thread.h"
 #include "server/layout.h"
 #include "server/parts.h"
 #include "server/report.h"
@@ -166,21 +166,6 @@ static void *run_executor(void *argument)
 	return NULL;
 }
 
-/* Signals are the caller's business, so our threads take none. */
-static int start_thread(pthread_t *thread, void *(*run)(void *), void *argument,
-                        struct error *error)
-{
-	sigset_t all;
-	sigset_t before;
-	int status;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	status = -pthread_create(thread, NULL, run, argument);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return status ? error_system(error, status, "start a thread") : 0;
-}
-
 static int open_doorbells(struct server *server, struct error *error)
 {
 	bool failed = (server->loop_failure_fd = doorbell_open()) < 0 ||
@@ -204,7 +189,7 @@ static int start_executor(struct server *server, struct error *error)
 	side->loop_doorbells = server->loop_doorbells;
 	status = server->executor->open(side, error);
 	if (!status)
-		status = start_thread(&server->executor_thread, run_executor, server, error);
+		status = thread_start(&server->executor_thread, run_executor, server, error);
 	server->executor_started = !status;
 	return status;
 }
@@ -229,7 +214,7 @@ static int start_worker(struct server *server, struct error *error)
 	};
 	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
 		worker->net.listeners[protocol] = -1;
-	status = start_thread(&worker->thread, run_worker, worker, error);
+	status = thread_start(&worker->thread, run_worker, worker, error);
 	if (status)
 		return status;
 	server->started++;
@@ -260,8 +245,8 @@ static int start(struct server *server, struct error *error)
 	if (!status)
 		status = open_doorbells(server, error);
 	if (!status)
-		status = sides_open(&server->sides, server->addresses, server->loops,
-		                    server->loop_doorbells, error);
+		status = sides_open(&server->sides, &server->functions, server->addresses,
+		                    server->loops, server->loop_doorbells, error);
 	if (!status)
 		status = start_executor(server, error);
 	while (!status && server->started < server->loop_count)

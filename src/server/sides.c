@@ -30,12 +30,14 @@ static void wake_loop(void *context, uint32_t loop)
 	doorbell_ring(((const struct sides *)context)->doorbells[loop]);
 }
 
-int sides_open(struct sides *sides, const struct address *addresses, struct loop *const *loops,
-               const int *doorbells, struct error *error)
+int sides_open(struct sides *sides, const struct functions *functions,
+               const struct address *addresses, struct loop *const *loops, const int *doorbells,
+               struct error *error)
 {
 	uint32_t first = sides->have_own_loop ? sides->options->threads : 0;
 	struct side_setting setting = {
 		.options = sides->options,
+		.functions = functions,
 		.loops = loops + first,
 		.loop_count = sides->have_own_loop ? 1 : sides->options->threads,
 		.wake = wake_loop,

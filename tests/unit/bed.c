@@ -16,7 +16,7 @@ struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
 	bed->options.threads = threads;
 	bed->options.slots = slots;
 	bed->options.connections = 16;
-	assert_int_equal(server_functions(&bed->options, &bed->functions, &error), 0);
+	assert_int_equal(builtins_open(&bed->functions, &bed->options.builtins, &error), 0);
 	assert_int_equal(layout_build(&request, &bed->region, bed->loops, &error), 0);
 	for (uint32_t i = 0; i < threads; i++) {
 		struct queue *queue = &bed->region.header->queues[i];

@@ -4,13 +4,13 @@ import json
 import selectors
 import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 HEADER = struct.Struct("<4sBBHIIQ")
 MAGIC = b"ONR\x01"
-CALL, RESULT, ERROR = 1, 2, 4
+CALL, RESULT, CHUNK, ERROR = range(1, 5)
 DESCRIBE = 0
 RECEIVE_BYTES = 1 << 18
 
@@ -60,6 +60,7 @@ class Client:
         self._socket.setblocking(False)
         self._timeout = timeout
         self._unread = bytearray()
+        self._chunks = bytearray()
         description = json.loads(self._exchange(DESCRIBE, [b""])[0])
         self.max_payload: int = description["max_payload"]
         self.functions = {entry["name"]: _function(entry) for entry in description["functions"]}
@@ -80,6 +81,19 @@ class Client:
         if (longest := max(map(len, payloads), default=0)) > self.max_payload:
             raise ValueError(f"an input has {longest} bytes, and the limit is {self.max_payload}")
         return self._exchange(self.function(function).id, payloads)
+
+    def generate(
+        self,
+        prompt: Sequence[int],
+        limit: int,
+        temperature: float = 0,
+        top_p: float = 1,
+        seed: int = 0,
+    ) -> list[int]:
+        """The token ids that follow, up to the end of the sequence or `limit` of them."""
+        data = struct.pack(f"<IIffQ{len(prompt)}I", limit, 0, temperature, top_p, seed, *prompt)
+        *tokens, _reason = memoryview(self.call("generate", data)).cast("I")
+        return tokens
 
     def _exchange(self, function: int, payloads: list[bytes]) -> list[bytes]:
         if self._socket.fileno() < 0:
@@ -120,12 +134,17 @@ class Client:
         self._unread += data
         while len(self._unread) >= HEADER.size:
             magic, kind, _, _, length, status, number = HEADER.unpack_from(self._unread)
-            if magic != MAGIC or kind not in (RESULT, ERROR) or number != len(replies):
+            if magic != MAGIC or kind not in (RESULT, CHUNK, ERROR) or number != len(replies):
                 raise ConnectionError("the reply is not the one that the call protocol owes")
             if len(self._unread) < (end := HEADER.size + length):
                 return
-            replies.append((status, bytes(self._unread[HEADER.size : end])))
+            if kind == ERROR:
+                self._chunks.clear()
+            self._chunks += self._unread[HEADER.size : end]
             del self._unread[:end]
+            if kind != CHUNK:
+                replies.append((status, bytes(self._chunks)))
+                self._chunks.clear()
 
     def close(self) -> None:
         self._socket.close()

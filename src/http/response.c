@@ -1,0 +1,162 @@
+/* Writing responses: whole JSON ones, and streams of server-sent events. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "http/exchange.h"
+#include "loop/protocol.h"
+
+/* Without room, no complete answer is possible any more. */
+static void put(struct visitor *visitor, struct span bytes)
+{
+	struct block_pool *blocks = &visitor->desk->blocks;
+
+	if (!chain_can_take(blocks, &visitor->outbox, bytes.len))
+		conn_abort(visitor->loop, visitor->conn);
+	if (visitor->conn->phase == CONN_DEAD)
+		return;
+	chain_append(blocks, &visitor->outbox, bytes.start, bytes.len);
+	conn_wake(visitor->loop, visitor->conn);
+}
+
+__attribute__((format(printf, 2, 3))) static void put_line(struct visitor *visitor,
+                                                           const char *format, ...)
+{
+	char line[256];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(line, sizeof(line), format, args);
+	va_end(args);
+	put(visitor, span_of(line));
+}
+
+static void put_head(struct visitor *visitor, int status, const char *type)
+{
+	struct exchange *exchange = visitor->exchange;
+
+	exchange->keeps_alive &= visitor->loop->stage == LOOP_SERVING;
+	put_line(visitor, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\n%s%s%s", status,
+	         http_status_str(status), type,
+	         exchange->keeps_alive ? "" : "Connection: close\r\n",
+	         status == HTTP_STATUS_TOO_MANY_REQUESTS ? "Retry-After: 1\r\n" : "",
+	         status == HTTP_STATUS_UNAUTHORIZED ? "WWW-Authenticate: Bearer\r\n" : "");
+}
+
+/* The caller frees it. On failure, the connection is given up. */
+static char *text_of(struct visitor *visitor, json_t *value)
+{
+	char *text = json_dumps(value, JSON_COMPACT);
+
+	json_decref(value);
+	if (!text)
+		conn_abort(visitor->loop, visitor->conn);
+	return text;
+}
+
+void exchange_end(struct visitor *visitor)
+{
+	struct exchange *exchange = visitor->exchange;
+
+	if (!exchange)
+		return;
+	/* After a stop text or an error, the call may still be running. */
+	call_close(visitor->loop, visitor->conn);
+	chain_truncate(&visitor->desk->blocks, &exchange->body, 0);
+	buffer_free(&exchange->completion.input);
+	buffer_free(&exchange->completion.transcript.text);
+	if (!exchange->keeps_alive)
+		conn_finish(visitor->loop, visitor->conn);
+	free(exchange);
+	visitor->exchange = NULL;
+}
+
+void respond(struct visitor *visitor, int status, json_t *body)
+{
+	char *text = text_of(visitor, body);
+
+	put_head(visitor, status, "application/json");
+	put_line(visitor, "Content-Length: %zu\r\n\r\n", text ? strlen(text) : 0);
+	if (text && !visitor->exchange->is_head)
+		put(visitor, span_of(text));
+	free(text);
+	exchange_end(visitor);
+}
+
+void respond_continue(struct visitor *visitor)
+{
+	put(visitor, SPAN("HTTP/1.1 100 Continue\r\n\r\n"));
+}
+
+/* The head waits for the first event, so that a refusal can still have its own status. */
+static void put_event(struct visitor *visitor, struct span data)
+{
+	struct exchange *exchange = visitor->exchange;
+
+	if (!exchange->has_begun_stream) {
+		put_head(visitor, HTTP_STATUS_OK, "text/event-stream");
+		put_line(visitor, "Cache-Control: no-cache\r\n%s\r\n",
+		         exchange->is_old ? "" : "Transfer-Encoding: chunked\r\n");
+	}
+	exchange->has_begun_stream = true;
+	if (!exchange->is_old)
+		put_line(visitor, "%zx\r\n", strlen("data: \n\n") + data.len);
+	put(visitor, SPAN("data: "));
+	put(visitor, data);
+	put(visitor, exchange->is_old ? SPAN("\n\n") : SPAN("\n\n\r\n"));
+}
+
+void respond_event(struct visitor *visitor, json_t *event)
+{
+	char *text = text_of(visitor, event);
+
+	if (text)
+		put_event(visitor, span_of(text));
+	free(text);
+}
+
+void respond_stream_end(struct visitor *visitor)
+{
+	put_event(visitor, SPAN("[DONE]"));
+	if (!visitor->exchange->is_old)
+		put(visitor, SPAN("0\r\n\r\n"));
+	exchange_end(visitor);
+}
+
+/* A client's own words may have been cut within a character. */
+static json_t *valid_text(const char *bytes)
+{
+	struct transcript valid = {0};
+	struct span text;
+	json_t *value;
+
+	transcript_add(&valid, span_of(bytes));
+	text = transcript_take(&valid, true);
+	value = json_stringn(text.start, text.len);
+	buffer_free(&valid.text);
+	return value;
+}
+
+void respond_error(struct visitor *visitor, int status, const char *parameter, const char *code,
+                   const char *format, ...)
+{
+	const char *type = status >= HTTP_STATUS_INTERNAL_SERVER_ERROR ? "server_error"
+	                   : status == HTTP_STATUS_TOO_MANY_REQUESTS   ? "rate_limit_error"
+	                                                               : "invalid_request_error";
+	char message[768];
+	json_t *body;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	visitor->desk->errors++;
+	body = json_pack("{s:{s:o, s:s, s:s?, s:s?}}", "error", "message", valid_text(message),
+	                 "type", type, "param", parameter, "code", code);
+	if (!visitor->exchange->has_begun_stream) {
+		respond(visitor, status, body);
+		return;
+	}
+	respond_event(visitor, body);
+	respond_stream_end(visitor);
+}

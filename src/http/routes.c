@@ -1,0 +1,118 @@
+/* Which path does what, and who may ask. */
+#include <sodium/utils.h>
+
+#include "base/system.h"
+#include "http/exchange.h"
+#include "server/options.h"
+
+#define BEARER "Bearer "
+
+static json_t *describe_model(const struct site *site)
+{
+	return json_pack("{s:s, s:s, s:I, s:s, s:i}", "id", site->model->name, "object", "model",
+	                 "created", (json_int_t)site->started_s, "owned_by", "onramp",
+	                 "max_model_len", site->model->context);
+}
+
+static void list_models(struct visitor *visitor, struct span rest)
+{
+	(void)rest;
+	respond(visitor, HTTP_STATUS_OK,
+	        json_pack("{s:s, s:[o]}", "object", "list", "data",
+	                  describe_model(visitor->desk->site)));
+}
+
+/* A client may have written the name's slashes as %2F. */
+static bool names(struct span path, const char *name)
+{
+	for (; *name && path.len > 0; name++) {
+		bool is_escaped =
+			*name == '/' && path.len >= 3 && strncasecmp(path.start, "%2f", 3) == 0;
+
+		if (!is_escaped && *name != *path.start)
+			return false;
+		path = span_after(path, is_escaped ? 3 : 1);
+	}
+	return !*name && path.len == 0;
+}
+
+static void show_model(struct visitor *visitor, struct span name)
+{
+	const struct site *site = visitor->desk->site;
+
+	if (names(name, site->model->name))
+		respond(visitor, HTTP_STATUS_OK, describe_model(site));
+	else
+		respond_error(visitor, HTTP_STATUS_NOT_FOUND, "model", "model_not_found",
+		              "this server has only the model '%s'", site->model->name);
+}
+
+static void complete_text(struct visitor *visitor, struct span rest)
+{
+	(void)rest;
+	completion_start(visitor, false);
+}
+
+static void complete_chat(struct visitor *visitor, struct span rest)
+{
+	(void)rest;
+	completion_start(visitor, true);
+}
+
+/* A path that ends in a slash takes whatever follows it. */
+static const struct route {
+	enum http_method method;
+	const char *path;
+	void (*serve)(struct visitor *visitor, struct span rest);
+} routes[] = {
+	{HTTP_GET, "/v1/models", list_models},
+	{HTTP_GET, "/v1/models/", show_model},
+	{HTTP_POST, "/v1/completions", complete_text},
+	{HTTP_POST, "/v1/chat/completions", complete_chat},
+};
+
+static const struct route *find_route(struct span path)
+{
+	for (const struct route *route = routes; route < routes + ARRAY_LEN(routes); route++) {
+		struct span start = span_of(route->path);
+
+		if (start.start[start.len - 1] == '/' ? span_starts_with(path, start)
+		                                      : span_equals(path, start))
+			return route;
+	}
+	return NULL;
+}
+
+static bool is_authorized(const struct exchange *exchange, const char *key)
+{
+	struct span given = field_span(&exchange->authorization);
+
+	return !key || (given.len == strlen(BEARER) + strlen(key) &&
+	                strncasecmp(given.start, BEARER, strlen(BEARER)) == 0 &&
+	                sodium_memcmp(given.start + strlen(BEARER), key, strlen(key)) == 0);
+}
+
+void route_request(struct visitor *visitor)
+{
+	const struct exchange *exchange = visitor->exchange;
+	enum http_method method = exchange->is_head ? HTTP_GET : visitor->parser.method;
+	struct span path = field_span(&exchange->target);
+	const char *query = memchr(path.start, '?', path.len);
+	const struct route *route;
+
+	visitor->desk->requests++;
+	path.len = query ? (uint32_t)(query - path.start) : path.len;
+	route = find_route(path);
+	if (!is_authorized(exchange, visitor->desk->site->options->api_key))
+		respond_error(visitor, HTTP_STATUS_UNAUTHORIZED, NULL, "invalid_api_key",
+		              "this server needs its API key, as 'Authorization: Bearer KEY'");
+	else if (!route)
+		respond_error(visitor, HTTP_STATUS_NOT_FOUND, NULL, NULL,
+		              "there is no such path. There are /v1/models, /v1/completions and "
+		              "/v1/chat/completions");
+	else if (route->method != method)
+		respond_error(visitor, HTTP_STATUS_METHOD_NOT_ALLOWED, NULL, NULL, "%s takes %s",
+		              route->path, http_method_str(route->method));
+	else
+		route->serve(visitor, span_after(path, strlen(route->path)));
+}

@@ -1,0 +1,43 @@
+/*
+ * A generate call in the region. Compiled by gcc, for BPF and by nvcc.
+ *
+ * Its completion says only that the scheduler has it. From then on the first word of its output
+ * says how far it has got, and its queue's `progress` goes up whenever such a word is worth a look.
+ * The executor only appends tokens and never reads them back, so the network side writes each
+ * chunk's header over tokens that it has already sent.
+ */
+#pragma once
+
+#include "region/layout.h"
+
+/* The start of its input. The prompt's ids follow. */
+struct generate_options {
+	uint32_t limit;
+	uint32_t flags;
+	float temperature;
+	float top_p;
+	uint64_t seed;
+};
+
+#define GENERATE_IGNORES_END 1U
+#define GENERATE_TEMPERATURE_MAX 1000
+
+enum stream_state {
+	/* The first two are also the RESULT. */
+	STREAM_AT_END,
+	STREAM_AT_LIMIT,
+	STREAM_DROPPED,
+	STREAM_RUNNING,
+	STREAM_WAITING,
+};
+
+enum {
+	STREAM_FUNCTION = 4,
+	/* The progress word is a state, and under it the count of tokens. */
+	STREAM_STATE_SHIFT = 24,
+	STREAM_COUNT_MASK = (1 << STREAM_STATE_SHIFT) - 1,
+	/* A cache line for that word, and room for the first header. */
+	STREAM_TOKENS_OFFSET = 2 * CACHE_LINE,
+	/* The output beyond its tokens: that, and room for the RESULT. */
+	STREAM_OVERHEAD = STREAM_TOKENS_OFFSET + CACHE_LINE,
+};

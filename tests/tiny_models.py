@@ -1,0 +1,184 @@
+"""Tiny models with seeded weights, written with the standard library alone."""
+
+import json
+import random
+import struct
+from pathlib import Path
+
+from onramp_lab import BUILD
+from onramp_lab.process import fixed_addresses, run
+from wire import CHUNK, GENERATE, frame
+
+SPECIALS = ["<|im_start|>", "<|im_end|>"]
+START, END = 256, 257
+WORDS = ["he", "ll", "hell", "hello"]
+VOCABULARY = 256 + len(SPECIALS) + len(WORDS)
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}<|im_start|>assistant\n\n"
+)
+COMMON = {
+    "num_hidden_layers": 2,
+    "intermediate_size": 80,
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-5,
+    "eos_token_id": END,
+}
+LLAMA = COMMON | {"model_type": "llama", "hidden_size": 48, "num_attention_heads": 3}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# For each: its configuration, the type of its weights, and the number of files that hold them.
+KINDS = {
+    "llama": (LLAMA | {"num_key_value_heads": 1, "tie_word_embeddings": True}, "BF16", 1),
+    "qwen2": (
+        COMMON
+        | {"model_type": "qwen2", "hidden_size": 64, "num_attention_heads": 4}
+        | {"num_key_value_heads": 2, "rope_theta": 1e6, "tie_word_embeddings": False},
+        "F16",
+        3,
+    ),
+    "llama3": (
+        LLAMA
+        | {"head_dim": 80, "attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}
+        | {"rope_scaling": LLAMA3 | {"original_max_position_embeddings": 64}},
+        "F32",
+        1,
+    ),
+}
+
+
+def _shapes(config):
+    hidden, heads, inner = (
+        config[k] for k in ("hidden_size", "num_attention_heads", "intermediate_size")
+    )
+    size = config.get("head_dim", hidden // heads)
+    keys = config.get("num_key_value_heads", heads) * size
+    shapes = {"model.embed_tokens.weight": (VOCABULARY, hidden), "model.norm.weight": (hidden,)}
+    if not config["tie_word_embeddings"]:
+        shapes["lm_head.weight"] = (VOCABULARY, hidden)
+    projections = {"self_attn.q": (heads * size, hidden), "self_attn.k": (keys, hidden)}
+    projections |= {"self_attn.v": (keys, hidden), "self_attn.o": (hidden, heads * size)}
+    projections |= {
+        "mlp.gate": (inner, hidden),
+        "mlp.up": (inner, hidden),
+        "mlp.down": (hidden, inner),
+    }
+    for layer in range(config["num_hidden_layers"]):
+        for norm in ("input", "post_attention"):
+            shapes[f"model.layers.{layer}.{norm}_layernorm.weight"] = (hidden,)
+        for name, shape in projections.items():
+            shapes[f"model.layers.{layer}.{name}_proj.weight"] = shape
+            if "mlp_bias" in config or (
+                config["model_type"] == "qwen2" and name[-2:] in (".q", ".k", ".v")
+            ):
+                shapes[f"model.layers.{layer}.{name}_proj.bias"] = shape[:1]
+    return shapes
+
+
+def _numbers(name, shape, dtype):
+    rng = random.Random(name)
+    centre, spread = (1, 0.2) if "norm" in name else (0, 3 / shape[-1] ** 0.5)
+    values = [centre + spread * (2 * rng.random() - 1) for _ in range(shape[0] * (shape + (1,))[1])]
+    if dtype == "BF16":
+        return b"".join(struct.pack("<f", value)[2:] for value in values)
+    return struct.pack(f"<{len(values)}{'e' if dtype == 'F16' else 'f'}", *values)
+
+
+def _write_safetensors(path, shapes, dtype):
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, shape in shapes.items():
+        numbers = _numbers(name, shape, dtype)
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [len(data), len(data) + len(numbers)],
+        }
+        data += numbers
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def _byte_characters():
+    plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = iter(range(256, 512))
+    return [chr(byte if byte in plain else next(others)) for byte in range(256)]
+
+
+def _tokenizer():
+    """A byte's id is its value."""
+    tokens = _byte_characters() + SPECIALS + WORDS
+    return {
+        "added_tokens": [
+            {"id": tokens.index(text), "content": text, "special": True} for text in SPECIALS
+        ],
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+        "model": {
+            "type": "BPE",
+            "vocab": {token: id for id, token in enumerate(tokens)},
+            "merges": ["h e", "l l", "he ll", "hell o"],
+        },
+    }
+
+
+def text_of(ids):
+    spellings = (
+        [bytes([byte]) for byte in range(256)] + [b"", b""] + [word.encode() for word in WORDS]
+    )
+    return b"".join(spellings[id] for id in ids).decode(errors="replace")
+
+
+def write_model(folder, kind="llama", **changes):
+    config, dtype, files = KINDS[kind]
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    documents = {
+        "config": config | changes,
+        "tokenizer": _tokenizer(),
+        "tokenizer_config": {"chat_template": TEMPLATE},
+    }
+    shapes = _shapes(config)
+    places = {
+        name: f"model-{i % files}.safetensors" if files > 1 else "model.safetensors"
+        for i, name in enumerate(shapes)
+    }
+    for file in set(places.values()):
+        _write_safetensors(
+            folder / file, {n: s for n, s in shapes.items() if places[n] == file}, dtype
+        )
+    if files > 1:
+        documents["model.safetensors.index"] = {"metadata": {}, "weight_map": places}
+    for name, document in documents.items():
+        (folder / f"{name}.json").write_text(json.dumps(document))
+    return folder
+
+
+def prompt_of(length, seed=0):
+    rng = random.Random(seed)
+    return [int(rng.random() * 256) for _ in range(length)]
+
+
+def probe(command, folder, feed, *arguments, build="asan"):
+    program = BUILD / build / "model-probe"
+    return json.loads(
+        run([program, command, folder, *arguments], json.dumps(feed), prepare=fixed_addresses)
+    )
+
+
+def generate_call(prompt, limit, id=1, *, flags=1, temperature=0.0, top_p=1.0, seed=0):
+    options = struct.pack("<IIffQ", limit, flags, temperature, top_p, seed)
+    return frame(GENERATE, options + struct.pack(f"<{len(prompt)}I", *prompt), id)
+
+
+def read_stream(client):
+    """A call's tokens, and its last frame."""
+    data = b""
+    while (reply := client.reply()).type == CHUNK:
+        assert reply.function == GENERATE
+        assert reply.payload
+        data += reply.payload
+    return list(struct.unpack(f"<{len(data) // 4}I", data)), reply
+
+
+def generate(client, *arguments, **options):
+    client.send(generate_call(*arguments, **options))
+    return read_stream(client)[0]
