@@ -127,7 +127,7 @@ build/nats-client: $(call objects,tests/messaging/*.c)
 $(BUILD)/model-probe: $(call objects,tests/model/*.c src/model/*.c src/text/*.c src/base/*.c)
 	$(LINK) $(HOST_LIBS)
 
-$(BUILD)/obj/src/model/avx2.o: HOST_FLAGS += -mavx2 -mfma -mf16c
+$(BUILD)/obj/src/model/x86.o: HOST_FLAGS += -mavx2 -mfma -mf16c
 $(BUILD)/obj/src/model/portable.o: HOST_FLAGS += -Wno-psabi
 
 $(BUILD)/obj/%.o: %.c Makefile | libraries

@@ -68,6 +68,23 @@ struct onramp_function {
 	const struct onramp_graph *graphs; /* the smallest that fits a batch is launched */
 };
 
+/*
+ * A row of a language model's step. A step graph reads `batch` of these, and writes an int32 for
+ * each: the token that it samples for that row's output.
+ */
+struct onramp_step_row {
+	/* A token. It attends to its own position, and to all before it, in its slot's cache. */
+	int32_t token;
+	int32_t position;
+	int32_t slot; /* padding has the slot after the last, and position 0 */
+	/* An output, which follows the token in row `after`. The first rows have one. */
+	int32_t after;     /* or -1 */
+	float temperature; /* 0 is greedy */
+	float top_p;
+	float chance; /* uniform in [0, 1) */
+	int32_t unused;
+};
+
 struct onramp;
 
 /* Returns NULL without memory. */
@@ -79,6 +96,11 @@ int onramp_set(struct onramp *server, const char *option, const char *value);
  * the graphs and their buffers stay yours, and must last until the server has stopped.
  */
 int onramp_add(struct onramp *server, const struct onramp_function *function);
+/*
+ * Before the start: gives the cuda executors the steps of the model that the "model" option names.
+ * The largest graph needs a row for each of "model-slots" and of "model-prefill".
+ */
+int onramp_add_steps(struct onramp *server, const struct onramp_graph *graphs, uint32_t count);
 /* Returns once it listens. After a failure, options can be changed for another try. */
 int onramp_start(struct onramp *server);
 /* "HOST:PORT" while it is started, and else NULL. */

@@ -30,7 +30,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    """Workers take whole groups: a target's tests, a folder's others, or all that the guest runs."""
+    """Workers take whole groups: a target's tests, a folder's others, or the guest's."""
     for item in items:
         group = "guest" if _is_for_guest(item) else _target_of(item) or item.path.parent.name
         item.add_marker(pytest.mark.xdist_group(str(group)))

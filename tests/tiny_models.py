@@ -1,11 +1,14 @@
 """Tiny models with seeded weights, written with the standard library alone."""
 
 import json
+import math
 import random
 import struct
+from functools import partial
 from pathlib import Path
 
 from onramp_lab import BUILD
+from onramp_lab.models import byte_tokenizer, weight_shapes, write_safetensors
 from onramp_lab.process import fixed_addresses, run
 from wire import CHUNK, GENERATE, frame
 
@@ -47,77 +50,13 @@ KINDS = {
 }
 
 
-def _shapes(config):
-    hidden, heads, inner = (
-        config[k] for k in ("hidden_size", "num_attention_heads", "intermediate_size")
-    )
-    size = config.get("head_dim", hidden // heads)
-    keys = config.get("num_key_value_heads", heads) * size
-    shapes = {"model.embed_tokens.weight": (VOCABULARY, hidden), "model.norm.weight": (hidden,)}
-    if not config["tie_word_embeddings"]:
-        shapes["lm_head.weight"] = (VOCABULARY, hidden)
-    projections = {"self_attn.q": (heads * size, hidden), "self_attn.k": (keys, hidden)}
-    projections |= {"self_attn.v": (keys, hidden), "self_attn.o": (hidden, heads * size)}
-    projections |= {
-        "mlp.gate": (inner, hidden),
-        "mlp.up": (inner, hidden),
-        "mlp.down": (hidden, inner),
-    }
-    for layer in range(config["num_hidden_layers"]):
-        for norm in ("input", "post_attention"):
-            shapes[f"model.layers.{layer}.{norm}_layernorm.weight"] = (hidden,)
-        for name, shape in projections.items():
-            shapes[f"model.layers.{layer}.{name}_proj.weight"] = shape
-            if "mlp_bias" in config or (
-                config["model_type"] == "qwen2" and name[-2:] in (".q", ".k", ".v")
-            ):
-                shapes[f"model.layers.{layer}.{name}_proj.bias"] = shape[:1]
-    return shapes
-
-
 def _numbers(name, shape, dtype):
     rng = random.Random(name)
     centre, spread = (1, 0.2) if "norm" in name else (0, 3 / shape[-1] ** 0.5)
-    values = [centre + spread * (2 * rng.random() - 1) for _ in range(shape[0] * (shape + (1,))[1])]
+    values = [centre + spread * (2 * rng.random() - 1) for _ in range(math.prod(shape))]
     if dtype == "BF16":
         return b"".join(struct.pack("<f", value)[2:] for value in values)
     return struct.pack(f"<{len(values)}{'e' if dtype == 'F16' else 'f'}", *values)
-
-
-def _write_safetensors(path, shapes, dtype):
-    header, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, shape in shapes.items():
-        numbers = _numbers(name, shape, dtype)
-        header[name] = {
-            "dtype": dtype,
-            "shape": shape,
-            "data_offsets": [len(data), len(data) + len(numbers)],
-        }
-        data += numbers
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
-def _byte_characters():
-    plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    others = iter(range(256, 512))
-    return [chr(byte if byte in plain else next(others)) for byte in range(256)]
-
-
-def _tokenizer():
-    """A byte's id is its value."""
-    tokens = _byte_characters() + SPECIALS + WORDS
-    return {
-        "added_tokens": [
-            {"id": tokens.index(text), "content": text, "special": True} for text in SPECIALS
-        ],
-        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
-        "model": {
-            "type": "BPE",
-            "vocab": {token: id for id, token in enumerate(tokens)},
-            "merges": ["h e", "l l", "he ll", "hell o"],
-        },
-    }
 
 
 def text_of(ids):
@@ -133,18 +72,17 @@ def write_model(folder, kind="llama", **changes):
     folder.mkdir(parents=True, exist_ok=True)
     documents = {
         "config": config | changes,
-        "tokenizer": _tokenizer(),
+        "tokenizer": byte_tokenizer(SPECIALS, WORDS, ["h e", "l l", "he ll", "hell o"]),
         "tokenizer_config": {"chat_template": TEMPLATE},
     }
-    shapes = _shapes(config)
+    shapes = weight_shapes({"num_key_value_heads": config["num_attention_heads"]} | config)
     places = {
         name: f"model-{i % files}.safetensors" if files > 1 else "model.safetensors"
         for i, name in enumerate(shapes)
     }
     for file in set(places.values()):
-        _write_safetensors(
-            folder / file, {n: s for n, s in shapes.items() if places[n] == file}, dtype
-        )
+        held = {name: shape for name, shape in shapes.items() if places[name] == file}
+        write_safetensors(folder / file, held, dtype, partial(_numbers, dtype=dtype))
     if files > 1:
         documents["model.safetensors.index"] = {"metadata": {}, "weight_map": places}
     for name, document in documents.items():

@@ -113,7 +113,10 @@ class Check:
 
     def missing_cell(self, dataset: Dataset, experiment: str) -> str | None:
         ran = {run["cell"] for run in dataset.runs(experiment)} if dataset.has(experiment) else ()
-        return next((cell for cell in (self.cell, self.base) if cell and cell not in ran), None)
+        return next(
+            (cell for cell in f"{self.cell},{self.base}".split(",") if cell and cell not in ran),
+            None,
+        )
 
     def judge(self, dataset: Dataset, experiment: str) -> tuple[Verdict, str]:
         """Returns the verdict, and the figure that it rests on."""

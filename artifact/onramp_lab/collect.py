@@ -16,6 +16,8 @@ from typing import Any
 from onramp_lab import ROOT, LabError
 from onramp_lab.dataset import Dataset, Run
 from onramp_lab.experiment import Arms, all_experiments
+from onramp_lab.llm_servers import LLM_SERVERS, install, is_installed
+from onramp_lab.models import why_no_model
 from onramp_lab.nats_server import why_no_nats_server
 from onramp_lab.network import why_no_network
 from onramp_lab.patched import build_patched
@@ -124,7 +126,7 @@ class Collector:
 
             return why_no_guest()
         needs_veth = trial.whole_host or trial.receive == "apart" or trial.client == "packet"
-        if not self._uses_veth and (needs_veth or trial.loopback):
+        if not self._uses_veth and (needs_veth or trial.loopback or trial.probe == "trace"):
             return "it needs the veth network, and the settings name another link"
         if trial.uses_xdp and not (
             self._uses_veth or (self.settings.ssh and self.settings.interface)
@@ -132,6 +134,10 @@ class Collector:
             return "AF_XDP needs the veth network, or an interface in the settings"
         if trial.server == NATS_SERVER:
             return self._host_obstacle or why_no_nats_server()
+        if trial.server in LLM_SERVERS and self.quick and not is_installed(trial.server):
+            return f"a smoke test does not install {trial.server}"
+        if reason := why_no_model(trial.model):
+            return reason
         executor = trial.executor or self.settings.executor
         return self._host_obstacle or transports().get(trial.server) or executors().get(executor)
 
@@ -208,6 +214,10 @@ class Collector:
         ):
             print(f"building the server with {patch}.patch", file=sys.stderr)
             build_patched(patch)
+        for server in sorted(
+            {t.server for b in blocks for t in b.trials.values()} & {*LLM_SERVERS}
+        ):
+            install(server)
         progress = Progress(blocks)
         with ExitStack() as cleanup:
             testbed = cache(lambda: cleanup.enter_context(open_testbed(self.settings)))

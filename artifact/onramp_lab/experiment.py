@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 
 from onramp_lab import experiments
 from onramp_lab.dataset import Dataset
+from onramp_lab.models import PACED
 from onramp_lab.trial import Trial
 
 Arms = dict[str, Trial]
@@ -30,11 +31,35 @@ STACKS = ("xdp", "lwip")
 LWIP_CONNECTIONS = 1000
 # A smoke test shortens the window, unless a probe depends on its length.
 QUICK_WINDOW_S = 0.1
+# The real scheduler with a step of 1.3 ms, which is about a GPU's, under the earlier study's load.
+PACED_LOAD: dict[str, object] = {
+    "function": "generate",
+    "model": PACED,
+    "model_slots": 32,
+    "executor": "external",
+    "service_us": 1300,
+    "rate": 192,
+    "connections": LWIP_CONNECTIONS,
+}
 
 
 def arms(*names: str, **changes: object) -> Arms:
     """The named SERVERS, each with the same fields changed."""
     return {name: replace(SERVERS[name], **changes) for name in names}  # type: ignore[arg-type]
+
+
+def variants(name: str, changes: dict[str, object], **flags: dict[str, str | int]) -> Arms:
+    """One of SERVERS, once with each named set of flags."""
+    plain = arms(name, **changes)[name]
+    return {f"{name}-{way.replace('_', '-')}": replace(plain, serve=flags[way]) for way in flags}
+
+
+def _smoke_test(trial: Trial) -> Trial:
+    window_s = trial.duration_s if trial.probe and not trial.runs_model else QUICK_WINDOW_S
+    short = replace(trial, duration_s=window_s, warmup_s=min(trial.warmup_s, QUICK_WINDOW_S))
+    if not trial.model:
+        return short
+    return replace(short, prompts=1, prompt_tokens=min(trial.prompt_tokens, 16), new_tokens=4)
 
 
 def balanced(items: list[T], block: int) -> list[T]:
@@ -60,12 +85,8 @@ class Experiment:
         """One point's trials, by cell, in the order in which they run."""
         trials = {}
         for arm, trial in balanced(list(self.points[point].items()), number):
-            window_s = QUICK_WINDOW_S if quick and not trial.probe else trial.duration_s
-            warmup_s = min(trial.warmup_s, QUICK_WINDOW_S) if quick else trial.warmup_s
             seed = self.first_seed + seed_shift + number * self.seed_step
-            trials[f"{point}/{arm}"] = replace(
-                trial, seed=seed, warmup_s=warmup_s, duration_s=window_s
-            )
+            trials[f"{point}/{arm}"] = replace(_smoke_test(trial) if quick else trial, seed=seed)
         return trials
 
 
@@ -82,5 +103,5 @@ def all_experiments() -> dict[str, Experiment]:
 
 
 def published_experiments(data: Dataset) -> list[str]:
-    """Those that must have data: all but the GPU's, until one of those has run."""
+    """Those that must have data: all but those that need a GPU, until they have run."""
     return [name for name, e in all_experiments().items() if not e.needs_gpu or data.has(name)]

@@ -12,8 +12,9 @@ import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onramp_lab import ONRAMP, PROGRAMS, ROOT, LabError
@@ -38,6 +39,11 @@ LOADS: tuple[Command, ...] = (
     ["--function=gemm", "--rate=2000"],
     ["--function=echo", "--payload=1", "--depth=4"],
     ["--function=echo", "--payload=1048575", "--connections=4"],
+)
+PYTORCH_CHECKS = (
+    ("the PyTorch example", "torch", str(ROOT / "artifact/examples/classifier.py")),
+    ("Hugging Face graphs, resident", "transformers", "-m", "onramp_lab.graph_check", "cuda"),
+    ("Hugging Face graphs, hosted", "transformers", "-m", "onramp_lab.graph_check", "cuda-host"),
 )
 COLUMNS = {
     "calls/s": "throughput",
@@ -116,9 +122,10 @@ def _check_c_example() -> str:
     return ""
 
 
-def _check_pytorch_example() -> str:
-    where = {"PYTHONPATH": str(ROOT / "gpu/python"), "ONRAMP_LIBRARY": f"{PROGRAMS}/libonramp.so"}
-    said = run([sys.executable, ROOT / "artifact/examples/classifier.py"], env=os.environ | where)
+def _run_on_pytorch(*arguments: str | Path) -> str:
+    paths = f"{ROOT}/gpu/python:{ROOT}/artifact"
+    where = {"PYTHONPATH": paths, "ONRAMP_LIBRARY": f"{PROGRAMS}/libonramp.so"}
+    said = run([sys.executable, *arguments], env=os.environ | where)
     if "from cuda" not in said:
         raise LabError(f"PyTorch did not use the GPU: {said.strip()}")
     return said.strip()
@@ -126,16 +133,17 @@ def _check_pytorch_example() -> str:
 
 def _programs() -> Iterator[Outcome]:
     odd = ["--gemm-size=27", "--fft-size=63", "--work=3", "--threads=2"]
-    checks = {
+    checks: dict[str, Callable[[], str]] = {
         "results, resident": lambda: _check_results(["--executor=cuda"]),
         "results, host-launched": lambda: _check_results(["--executor=cuda-host"]),
         "results, odd sizes": lambda: _check_results(["--executor=cuda", *odd]),
         "the C example": _check_c_example,
     }
-    if PROGRAMS.name == "sim" or not importlib.util.find_spec("torch"):
-        yield "the PyTorch example", SKIPPED, "it needs a real GPU, and GPU_PYTHON with PyTorch"
-    else:
-        checks["the PyTorch example"] = _check_pytorch_example
+    for name, package, *arguments in PYTORCH_CHECKS:
+        if PROGRAMS.name == "sim" or not importlib.util.find_spec(package):
+            yield name, SKIPPED, f"it needs a real GPU, and GPU_PYTHON with {package}"
+        else:
+            checks[name] = partial(_run_on_pytorch, *arguments)
     for name, check in checks.items():
         try:
             yield name, PASSED, check()
@@ -164,6 +172,7 @@ def _measure(out: Path | None, quick: bool, log: list[str]) -> Outcome:
     # Eager loading would take most of each trial's time. Every kernel is run before it serves.
     os.environ["CUDA_MODULE_LOADING"] = "LAZY"
     names = [name for name, experiment in all_experiments().items() if experiment.needs_gpu]
+    names.remove("llm-vllm")  # it needs the network, and half an hour
     data = collect_into(out, names, settings, quick).dataset
     (data.root / "gpu-check.log").write_text("".join(f"{line}\n" for line in log))
     names = [name for name in names if data.has(name)]

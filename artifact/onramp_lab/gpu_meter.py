@@ -53,9 +53,14 @@ class GpuMeter:
     def mark(self) -> None:
         self._readings.append(_read_all())
 
-    def findings(self, bus: str) -> dict[str, Any]:
-        device = ctypes.c_void_p()
-        if nvml := _nvml():
+    def findings(self, bus: str | None) -> dict[str, Any]:
+        """Without its bus, the device is the one whose memory has grown most."""
+        earlier, later = self._readings[:2]
+        grown = max(
+            later, key=lambda each: _rise(earlier[each][1], later[each][1]) or 0, default=None
+        )
+        device = ctypes.c_void_p(None if bus else grown)
+        if bus and (nvml := _nvml()):
             nvml.nvmlDeviceGetHandleByPciBusId_v2(bus.encode(), ctypes.byref(device))
         before, start, end = (each.get(device.value, (None, None)) for each in self._readings)
         return {

@@ -15,14 +15,25 @@ THREAD_SCOPES = (*SERVER_SCOPES, "executor", "client", "client_receive")
 TAIL_SAMPLES_MIN = 100
 
 
+def _calls(result: Result) -> float:
+    """Streams are long, so those that the window cuts count by their tokens."""
+    streams = "tokens" in result
+    return float(result["tokens"] / result["tokens_per_call"] if streams else result["completed"])
+
+
+def _stream_ms(group: str, name: str) -> Callable[[Result], float]:
+    """Also of an overloaded run, where it describes only that run's length."""
+    return lambda r: math.nan if r[group][name] is None else float(r[group][name]) / 1000
+
+
 def _per_call(*scopes: str) -> Callable[[Result], float]:
     """In microseconds, or in the guest thousands of instructions."""
 
     def read(result: Result) -> float:
-        if scopes[0] not in result["cpu_ns"] or not result["completed"]:
+        if scopes[0] not in result["cpu_ns"] or not _calls(result):
             return math.nan
         spent = sum(result["cpu_ns"].get(scope, 0) for scope in scopes)
-        return float(spent / result["completed"] / 1000)
+        return float(spent / _calls(result) / 1000)
 
     return read
 
@@ -73,6 +84,16 @@ METRICS: dict[str, Callable[[Result], float]] = {
     "ns_a_delivery": _per_message("deliveries"),
     "million_publishes": _millions_a_second("publishes"),
     "million_deliveries": _millions_a_second("deliveries"),
+    "tokens_a_second": lambda r: r["tokens"] * 1e9 / r["window_ns"],
+    "prefill_a_second": lambda r: 1000 * r["prompt_tokens"] / measure(r, "first_token_ms"),
+    "first_token_ms": _stream_ms("first_token_us", "mean"),
+    "first_token_p99_ms": _stream_ms("first_token_us", "p99"),
+    "gap_ms": _stream_ms("token_gap_us", "mean"),
+    "gap_p99_ms": _stream_ms("token_gap_us", "p99"),
+    "longest_gap_ms": _stream_ms("token_gap_us", "max"),
+    "reply_ms": _stream_ms("latency_us", "mean"),
+    "reply_p99_ms": _stream_ms("latency_us", "p99"),
+    "memory_over_need": lambda r: r["memory_bytes"] / r["needed_bytes"],
     "lateness": _time("lateness_us", "mean"),
     "failures": lambda result: sum(result[name] for name in FAILURES),
     "turns": _counter_per_call("turns"),
@@ -80,7 +101,8 @@ METRICS: dict[str, Callable[[Result], float]] = {
     "memory_mib": lambda result: result.get("memory_bytes", math.nan) / 2**20,
     "gpu_memory_mib": lambda r: measure(r, "gpu_memory_bytes") / 2**20,
     "gpu_watts": lambda r: measure(r, "gpu_energy_mj") * 1e6 / r["window_ns"],
-    "gpu_microjoules": lambda r: measure(r, "gpu_energy_mj") * 1000 / (r["completed"] or math.nan),
+    "gpu_microjoules": lambda r: measure(r, "gpu_energy_mj") * 1000 / (_calls(r) or math.nan),
+    "gpu_joules": lambda r: measure(r, "gpu_microjoules") / 1e6,
 }
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from onramp_lab import ONRAMP
+from onramp_lab.packet_trace import capture, worst_reply
 from onramp_lab.process import spawn
 from onramp_lab.profile import record
 from onramp_lab.relay import FAULTS, faulty_relay
@@ -145,6 +146,12 @@ def resident(scene: Scene, window: Window) -> Findings:
     return {"memory_bytes": 1024 * int(re.findall(r"VmHWM:\s+(\d+)", status)[0])}
 
 
+def trace(scene: Scene, window: Window) -> Findings:
+    with window, scene.testbed.server_side():
+        segments = capture(scene.testbed.server_interface, scene.server.port, scene.window_s)
+    return worst_reply(segments)
+
+
 def no_probe(scene: Scene, window: Window) -> Findings:
     with window:
         return {}
@@ -156,5 +163,5 @@ def profile(scene: Scene, window: Window) -> Findings:
 
 
 PROBES: dict[str, Callable[[Scene, Window], Findings]] = {"": no_probe} | {
-    probe.__name__: probe for probe in (freeze, faults, churn, memory, resident, profile)
+    probe.__name__: probe for probe in (freeze, faults, churn, memory, resident, trace, profile)
 }

@@ -28,7 +28,8 @@ KERNEL_KINDS = {
     "wake-ups and timers": r"(__)?schedule.*|try_to_wake_up|_*wake_up.*|.*hrtimer.*"
     r"|ep_poll_callback|io_poll_wake|.*irq_work.*|io_timeout.*|.*sysvec_.*|sock_def_readable",
     "BPF and maps": r"_*bpf_(?!io_uring_submit).*|_*htab_.*|sk_psock_.*|_*sys_bpf",
-    "TCP send": r"sock_sendmsg|inet_sendmsg|tcp_sendmsg.*|tcp_bpf_sendmsg|_*xsk_(sendmsg|generic_xmit).*",
+    "TCP send": r"sock_sendmsg|inet_sendmsg|tcp_sendmsg.*|tcp_bpf_sendmsg"
+    r"|_*xsk_(sendmsg|generic_xmit).*",
     "TCP receive": r"sock_recvmsg|inet_recvmsg|tcp_recvmsg.*|tcp_bpf_recvmsg.*|tcp_eat_skb"
     r"|napi_threaded_poll.*|net_rx_action|skb_defer_free_flush",
     "system calls": r"io_submit_sqes|io_run_loop|do_syscall_64|entry_SYSCALL.*|io_wq_worker",

@@ -66,6 +66,13 @@ class Server:
         tasks = Path(f"/proc/{self.pid}/task").iterdir()
         return [int(task.name) for task in tasks if (task / "comm").read_text().startswith(name)]
 
+    def helpers(self) -> list[int]:
+        """The threads of the Python processes that it has started, such as vLLM's engine."""
+        listings = Path(f"/proc/{self.pid}/task").glob("*/children")
+        children = [Path("/proc", pid) for each in listings for pid in each.read_text().split()]
+        pythons = (child for child in children if "python" in str((child / "exe").resolve()))
+        return [int(task.name) for child in pythons for task in (child / "task").iterdir()]
+
     def counters(self) -> Counters:
         self.process.send_signal(signal.SIGUSR1)
         if not (line := self._output.readline()):

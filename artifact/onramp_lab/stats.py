@@ -43,7 +43,13 @@ def paired_ratio(pairs: list[tuple[float, float]]) -> Estimate:
 
 
 def by_block(dataset: Dataset, experiment: str, cell: str, metric: str) -> dict[int, float]:
-    values = {block: measure(r, metric) for block, r in dataset.cell(experiment, cell).items()}
+    """Of cells joined by commas, the geometric mean."""
+    cells = [dataset.cell(experiment, each) for each in cell.split(",")]
+    values = {
+        block: math.prod(measure(results[block], metric) for results in cells) ** (1 / len(cells))
+        for block in cells[0]
+        if all(block in results for results in cells)
+    }
     return {block: value for block, value in values.items() if not math.isnan(value)}
 
 

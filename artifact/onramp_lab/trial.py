@@ -13,6 +13,8 @@ from typing import Any, Literal
 from onramp_lab import FLOOR, ONRAMP, QUEUE, LabError
 from onramp_lab.dataset import SIMULATED
 from onramp_lab.gpu_meter import GpuMeter
+from onramp_lab.llm_servers import LLM_SERVERS, Service, start_llm_server, version_of
+from onramp_lab.models import PACED, model_folder, needed_bytes, write_qwen_shapes
 from onramp_lab.nats_server import nats_server_version, start_nats_server
 from onramp_lab.patched import program_for
 from onramp_lab.probes import PROBES, Scene
@@ -23,23 +25,31 @@ from onramp_lab.testbed import Testbed
 Result = dict[str, Any]
 WindowHandler = Callable[[bool], object]
 NATS_SERVER = "nats-server"
+# Prompts are random ids below this, which are ordinary words in each model.
+PROMPT_VOCABULARY = 20_000
+PATIENCE_S = 120
 POLICIES = {"batch": os.SCHED_BATCH, "normal": os.SCHED_OTHER}
 
 
 @dataclass(frozen=True)
 class Trial:
-    server: str  # a transport, "floor" for a bare echo, "queue" for no network, or NATS_SERVER
+    # A transport, "floor" for a bare echo, "queue" for no network, NATS_SERVER or of LLM_SERVERS.
+    server: str
     function: str = "gemm"
     rate: float = 0  # calls a second; 0 is a closed loop
     connections: int = 128
     depth: int = 1  # in a closed loop: calls out on each connection
     payload: int = 256  # for echo and publish
-    protocol: Literal["call", "nats"] = "call"
+    protocol: Literal["call", "nats", "openai"] = "call"
     subscribers: int = 0
+    model: str = ""  # one of those in models.py
+    model_slots: int = 16
+    prompts: int = 7
+    prompt_tokens: int = 16
+    new_tokens: int = 64
     client: Literal["socket", "packet"] = "socket"
-    loopback: bool = (
-        False  # the generator runs in the server's namespace, and pays for its receiving
-    )
+    # The generator runs in the server's namespace, and pays for its receiving.
+    loopback: bool = False
     xdp_mode: str = "auto"  # for an xdp server and for the packet client
     work: int = 1
     executor: str = ""  # by default the testbed's
@@ -60,6 +70,14 @@ class Trial:
     def uses_xdp(self) -> bool:
         return self.server.startswith("xdp")
 
+    @property
+    def runs_model(self) -> bool:
+        return self.model not in ("", PACED)
+
+    @property
+    def model_context(self) -> int:
+        return -(-(self.prompt_tokens + self.new_tokens + 1) // 256) * 256
+
 
 def _executor_of(trial: Trial, testbed: Testbed) -> str:
     if trial.server == "floor" or trial.protocol == "nats":
@@ -67,24 +85,42 @@ def _executor_of(trial: Trial, testbed: Testbed) -> str:
     return trial.executor or testbed.executor
 
 
+def _model_flags(trial: Trial, address: str, scratch: Path) -> dict[str, object]:
+    flags: dict[str, object] = {"http": address} if trial.protocol == "openai" else {}
+    if trial.model == PACED:
+        flags |= {"model": write_qwen_shapes(scratch / PACED, bool(flags)), "model-paced": "on"}
+    else:
+        flags["model"] = model_folder(trial.model)
+    flags |= {"model-slots": trial.model_slots, "model-context": trial.model_context}
+    return flags | {"model-queue": trial.connections, "queue-timeout": PATIENCE_S * 1000}
+
+
 def _start_server(trial: Trial, testbed: Testbed, socket: Path) -> Server:
     address = f"{testbed.server_ip}:0"
     command: Command = [FLOOR, address]
+    cpus = testbed.settings.cpus if trial.runs_model else [testbed.placement.server]
+    if trial.server in LLM_SERVERS:
+        service = Service(trial.model, trial.model_slots, trial.model_context, trial.serve)
+        with testbed.server_side():
+            log = socket.with_name("log")
+            return start_llm_server(trial.server, service, testbed.server_ip, cpus, log)
     if trial.server == NATS_SERVER:
         with testbed.server_side():
-            return start_nats_server(testbed.server_ip, {testbed.placement.server})
+            return start_nats_server(testbed.server_ip, cpus)
     if trial.server != "floor":
         executor = _executor_of(trial, testbed)
         work = trial.gpu_work if trial.gpu_work and executor.startswith("cuda") else trial.work
-        flags = {"transport": trial.server, "listen": address, "work": work} | trial.serve
-        flags |= {"executor": executor, "executor-socket": str(socket)}
+        flags: dict[str, object] = {"transport": trial.server, "listen": address, "work": work}
+        flags |= trial.serve | {"executor": executor, "executor-socket": str(socket)}
         if trial.protocol == "nats":
             flags |= {"executor": "cpu", "nats": address}  # it is never called, and sleeps
+        if trial.model:
+            flags |= _model_flags(trial, address, socket.parent)
         if trial.uses_xdp:
             flags |= {"interface": testbed.server_interface, "xdp-mode": trial.xdp_mode}
         command = [program_for(trial.patch), "serve", *(f"--{k}={v}" for k, v in flags.items())]
     with testbed.server_side():
-        return Server(command, {testbed.placement.server})
+        return Server(command, cpus)
 
 
 def _start_executor(scene: Scene, trial: Trial, socket: Path, cleanup: ExitStack) -> Command:
@@ -101,6 +137,8 @@ def _start_executor(scene: Scene, trial: Trial, socket: Path, cleanup: ExitStack
             trial.subscribers,
             "--grace=60",
         ]
+    if trial.runs_model:
+        return []
     if _executor_of(trial, scene.testbed) != "external":
         cpu = placement.receive_apart if placement.executor is None else placement.executor
         for thread in scene.server.threads("onramp-executor"):
@@ -122,6 +160,12 @@ def _generator_flags(scene: Scene, trial: Trial) -> Command:
     flags |= {"connections": trial.connections, "seed": trial.seed}
     flags |= {"warmup": trial.warmup_s, "duration": trial.duration_s}
     flags |= {"depth": trial.depth, "payload": trial.payload}
+    if trial.model:
+        flags |= {"prompts": trial.prompts, "prompt-tokens": trial.prompt_tokens}
+        flags |= {"new-tokens": trial.new_tokens, "vocabulary": PROMPT_VOCABULARY}
+        flags |= {"replay": "off" if trial.server in LLM_SERVERS else "on", "grace": PATIENCE_S}
+    if trial.protocol == "openai":
+        flags["http"] = scene.server.addresses["HTTP"]
     if trial.client == "packet":
         flags |= {"interface": scene.testbed.client_interface, "xdp-mode": trial.xdp_mode}
     switches = ["--json", "--mark-window"]
@@ -140,7 +184,7 @@ def _runtime_ns(threads: Iterable[int]) -> int:
 def _unseen_scopes(scene: Scene) -> dict[str, list[int]]:
     """The threads whose CPU time the generator cannot read for itself."""
     if scene.testbed.placement.client is not None:
-        return {"client_receive": scene.testbed.client_napi}
+        return {"client_receive": scene.testbed.client_napi, "executor": scene.server.helpers()}
     return {"service": scene.service_threads(), "receive": scene.testbed.server_napi}
 
 
@@ -225,7 +269,16 @@ def _run_server(trial: Trial, testbed: Testbed, on_window: WindowHandler) -> Res
             scene, [*_generator_flags(scene, trial), *flags], trial.loopback, on_window, result
         )
         result.update(PROBES[trial.probe](scene, window))
-        if trial.server == NATS_SERVER:
+        if trial.runs_model:
+            cached = min(trial.connections, trial.model_slots) * (
+                trial.prompt_tokens + trial.new_tokens
+            )
+            result["needed_bytes"] = needed_bytes(trial.model, cached)
+        if trial.server in LLM_SERVERS:
+            result["baseline"] = version_of(trial.server)
+            server.process.terminate()
+            server.process.wait(PATIENCE_S)
+        elif trial.server == NATS_SERVER:
             result["baseline"] = nats_server_version()
         elif trial.server != "floor":
             result["counters"] = server.stop()
@@ -246,8 +299,9 @@ def run_trial(trial: Trial, testbed: Testbed, on_window: WindowHandler = lambda 
         on_window(starts)
 
     result = measure(trial, testbed, mark)
-    result |= meter.findings(result["counters"].pop("device_bus"))
+    counters = result.get("counters", {})
+    result |= meter.findings(counters.pop("device_bus", None))
     return result | {
-        "executor": executor + SIMULATED * result["counters"]["device"].startswith("simulated"),
+        "executor": executor + SIMULATED * counters.get("device", "").startswith("simulated"),
         "module_loading": os.environ.get("CUDA_MODULE_LOADING", "EAGER"),
     }

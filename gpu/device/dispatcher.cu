@@ -55,16 +55,65 @@ static __device__ uint32_t lowest_bit(uint32_t bits)
 	return __ffs((int)bits) - 1;
 }
 
-/* The smallest that fits the function's batch, or NULL for echo. */
+static __device__ const struct device_graph *smallest_fit(const struct device_function *function,
+                                                          uint32_t rows)
+{
+	for (uint32_t i = 0; i < function->graph_count; i++)
+		if (function->graphs[i].batch >= rows)
+			return &function->graphs[i];
+	return NULL;
+}
+
+/* NULL for echo. */
 static __device__ const struct device_graph *graph_for(const struct device_state *state,
                                                        uint32_t id)
 {
-	const struct device_function *function = &state->functions[id];
+	return smallest_fit(&state->functions[id], state->dispatcher.batches[id].count);
+}
 
-	for (uint32_t i = 0; i < function->graph_count; i++)
-		if (function->graphs[i].batch >= state->dispatcher.batches[id].count)
-			return &function->graphs[i];
-	return NULL;
+/* NULL unless a step is planned. */
+static __device__ const struct device_graph *step_graph(const struct device_state *state)
+{
+	uint32_t tokens = state->scheduler.step.token_count;
+
+	return tokens ? smallest_fit(&state->functions[STREAM_FUNCTION], tokens) : NULL;
+}
+
+static __device__ void write_step(const struct device_state *state)
+{
+	const struct device_graph *graph = step_graph(state);
+	const struct step *step = &state->scheduler.step;
+
+	for (uint32_t i = lane(); graph && i < graph->batch; i += LANES) {
+		struct onramp_step_row row = {
+			0, 0, (int32_t)state->scheduler.limits.slots, -1, 0, 1, 0, 0};
+
+		if (i < step->token_count) {
+			row.token = (int32_t)step->tokens[i];
+			row.position = (int32_t)step->positions[i];
+			row.slot = (int32_t)step->slots[i];
+		}
+		if (i < step->output_count) {
+			row.after = (int32_t)step->rows[i];
+			row.temperature = step->temperatures[i];
+			row.top_p = step->top_ps[i];
+			row.chance = step->chances[i];
+		}
+		((struct onramp_step_row *)graph->input)[i] = row;
+	}
+}
+
+/* A sample becomes the next step's input, so one that is no token must not get there. */
+static __device__ void read_step(struct device_state *state)
+{
+	const struct device_graph *graph = step_graph(state);
+	struct step *step = &state->scheduler.step;
+
+	for (uint32_t i = lane(); graph && i < step->output_count; i += LANES) {
+		step->sampled[i] = ((const uint32_t *)graph->output)[i];
+		if (step->sampled[i] >= state->scheduler.limits.vocabulary)
+			step->has_failed = true;
+	}
 }
 
 static __device__ void copy_batch(const struct device_state *state, uint32_t id,
@@ -112,12 +161,14 @@ static __device__ enum turn_result take_turn(struct device_state *state, bool wa
 	enum turn_result result;
 
 	copy_batches(state, TO_REGION);
+	read_step(state);
 	result = dispatcher_turn(&state->dispatcher);
 	if (waits && result == TURN_IDLE && from_first_lane(is_first_lane() && await_work(state)))
 		result = dispatcher_turn(&state->dispatcher);
 	if (result != TURN_WORK)
 		return result;
 	copy_batches(state, TO_GRAPHS);
+	write_step(state);
 	/* A graph may start at once, on another multiprocessor, so every row must be out first. */
 	__threadfence();
 	lanes_meet();
@@ -150,6 +201,11 @@ static __global__ void __launch_bounds__(LANES) resident_turn(struct device_stat
 			batch_succeeds(&state->dispatcher, id);
 		state->pause_ns = 0;
 	}
+	if (const struct device_graph *graph = step_graph(state)) {
+		state->scheduler.step.has_failed =
+			!launch(state, graph->exec, cudaStreamGraphFireAndForget);
+		state->pause_ns = 0;
+	}
 	launch(state, cudaGetCurrentGraphExec(), cudaStreamGraphTailLaunch);
 }
 
@@ -170,6 +226,8 @@ static __global__ void __launch_bounds__(LANES) hosted_turn(struct device_state 
 			report->launches[count++] = graph->exec;
 		batch_succeeds(&state->dispatcher, id);
 	}
+	if (const struct device_graph *graph = step_graph(state))
+		report->launches[count++] = graph->exec;
 	report->launch_count = count;
 	report->published = state->dispatcher.published;
 	report->result = result;

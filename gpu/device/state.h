@@ -13,7 +13,7 @@ struct device_graph {
 	uint32_t batch;
 };
 
-/* echo has no graphs: the kernel copies it by itself. */
+/* echo has no graphs: the kernel copies it by itself. Those of generate are steps. */
 struct device_function {
 	uint32_t input_len;
 	uint32_t output_len;
@@ -32,6 +32,7 @@ struct turn_report {
 struct device_state {
 	struct dispatcher dispatcher;
 	struct device_function functions[REGION_MAX_FUNCTIONS];
+	struct scheduler scheduler;
 	struct turn_report *report;
 	uint32_t pause_ns;
 	uint32_t launch_failures;

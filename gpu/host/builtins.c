@@ -21,13 +21,15 @@ void *find_symbol(void *library, const char *name, struct error *error)
 	return symbol;
 }
 
-/* It is never unloaded. The toolkit that built us is the last place to look. */
+/* It is never unloaded. Our own folder is the first place to look, and the toolkit that built us
+ * the last. */
 static void *load_library(const char *name, struct error *error)
 {
-	void *library = dlopen(name, RTLD_NOW);
 	char path[512];
+	void *library;
 
-	if (library)
+	snprintf(path, sizeof(path), "$ORIGIN/%s", name);
+	if ((library = dlopen(path, RTLD_NOW)) || (library = dlopen(name, RTLD_NOW)))
 		return library;
 	error_set(
 		error, -ENOENT,
@@ -105,7 +107,7 @@ int builtins_capture(struct gpu *gpu, struct functions *functions, uint32_t max_
 	if (!status)
 		status = capture_function(gpu, &fft_on_cufft, &at[FUNCTION_FFT], max_batch, error);
 	for (int id = 0; id < REGION_MAX_FUNCTIONS; id++)
-		if (at[id].graph_count > 0)
+		if (at[id].graph_count > 0 && !function_streams(&at[id]))
 			at[id].spec.max_batch =
 				min_u32(at[id].graphs[at[id].graph_count - 1].batch, max_batch);
 	return status;

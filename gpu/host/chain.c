@@ -51,7 +51,8 @@ static int launch_chain(struct gpu *gpu, struct error *error)
 	return cuda_check(cudaGraphLaunch(gpu->chain, gpu->stream), error, "launch the dispatcher");
 }
 
-int chain_attach(struct gpu *gpu, struct region *region, struct error *error)
+int chain_attach(struct gpu *gpu, struct region *region, const struct scheduler_limits *limits,
+                 struct error *error)
 {
 	struct dispatcher *dispatcher = &gpu->staged.dispatcher;
 	int status;
@@ -62,6 +63,10 @@ int chain_attach(struct gpu *gpu, struct region *region, struct error *error)
 		                    "'onramp doctor' tries each transport's kind of region");
 	gpu->region = region->header;
 	dispatcher_start(dispatcher, region->header);
+	if (limits) {
+		scheduler_start(dispatcher, &gpu->staged.scheduler, limits);
+		dispatcher->scheduler = &gpu->state->scheduler;
+	}
 	status = cuda_check(cudaHostGetDevicePointer((void **)&dispatcher->region, gpu->region, 0),
 	                    error, "find the GPU's address for the shared region");
 	if (!status)

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "executor/generate.h"
 #include "host/gpu.h"
 
 /* How long a resident dispatcher may show no heartbeat before the host asks what became of it. */
@@ -16,6 +17,7 @@ static bool one_is_open;
 
 static int open_either(struct executor_thread *thread, bool resident, struct error *error)
 {
+	struct scheduler_limits limits = generate_limits(thread);
 	struct gpu *gpu = calloc(1, sizeof(*gpu));
 	int status;
 
@@ -43,7 +45,8 @@ static int open_either(struct executor_thread *thread, bool resident, struct err
 	for (int id = FUNCTION_ECHO; id < REGION_MAX_FUNCTIONS; id++)
 		thread->region->header->functions[id].max_batch =
 			thread->functions->at[id].spec.max_batch;
-	return status ? status : chain_attach(gpu, thread->region, error);
+	return status ? status
+	              : chain_attach(gpu, thread->region, limits.slots ? &limits : NULL, error);
 }
 
 static int resident_open(struct executor_thread *thread, struct error *error)

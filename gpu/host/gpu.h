@@ -57,8 +57,9 @@ int graphs_install(struct gpu *gpu, const struct functions *functions, struct er
 
 /* chain.c. The dispatcher's kernel, which serves one region at a time. */
 int chain_open(struct gpu *gpu, struct error *error);
-/* A resident dispatcher runs from here on. */
-int chain_attach(struct gpu *gpu, struct region *region, struct error *error);
+/* A resident dispatcher runs from here on. `limits` is NULL without a model. */
+int chain_attach(struct gpu *gpu, struct region *region, const struct scheduler_limits *limits,
+                 struct error *error);
 /* Launches a resident dispatcher again if it has ended. Fails if the device has. */
 int chain_revive(struct gpu *gpu, struct error *error);
 /*

@@ -149,18 +149,34 @@ static int check_buffer(const struct gpu *gpu, const char *start, size_t len, co
 	return 0;
 }
 
+static size_t input_bytes(const struct function *function, const struct onramp_graph *graph)
+{
+	return graph->batch * (function_streams(function) ? sizeof(struct onramp_step_row)
+	                                                  : function->spec.input_len);
+}
+
+static size_t output_bytes(const struct function *function, const struct onramp_graph *graph)
+{
+	return graph->batch *
+	       (function_streams(function) ? sizeof(int32_t) : function->spec.output_len);
+}
+
 /* Its first run, from the host, loads its kernels and shows any fault while that is harmless. */
-static int install_graph(struct gpu *gpu, const struct region_function *spec,
+static int install_graph(struct gpu *gpu, const struct function *function,
                          const struct onramp_graph *graph, struct device_graph *installed,
                          struct error *error)
 {
-	size_t input_len = (size_t)graph->batch * spec->input_len;
-	size_t output_len = (size_t)graph->batch * spec->output_len;
+	size_t input_len = input_bytes(function, graph);
+	size_t output_len = output_bytes(function, graph);
 	char what[REGION_NAME_MAX + 32];
 	cudaError_t launched;
 
-	snprintf(what, sizeof(what), "%s's graph for batch %u", spec->name, graph->batch);
+	snprintf(what, sizeof(what), "%s's graph for batch %u", function->spec.name, graph->batch);
 	*installed = (struct device_graph){NULL, graph->input, graph->output, graph->batch};
+	if (function_streams(function) &&
+	    ((uintptr_t)graph->input | (uintptr_t)graph->output) % sizeof(int32_t))
+		return error_set(error, -EINVAL, "the buffers of %s must be aligned to 4 bytes",
+		                 what);
 	if (check_buffer(gpu, graph->input, input_len, "input", what, error) ||
 	    check_buffer(gpu, graph->output, output_len, "output", what, error) ||
 	    graph_instantiate(gpu, graph->graph, what, &installed->exec, error) ||
@@ -176,11 +192,10 @@ static bool overlaps_any(const struct function *function, const char *start, siz
 	for (uint32_t i = 0; i < function->graph_count; i++) {
 		const struct onramp_graph *graph = &function->graphs[i];
 		const char *starts[] = {graph->input, graph->output};
-		size_t lens[] = {function->spec.input_len, function->spec.output_len};
+		size_t lens[] = {input_bytes(function, graph), output_bytes(function, graph)};
 
 		for (size_t side = 0; side < ARRAY_LEN(starts); side++)
-			if (start < starts[side] + lens[side] * graph->batch &&
-			    starts[side] < start + len)
+			if (start < starts[side] + lens[side] && starts[side] < start + len)
 				return true;
 	}
 	return false;
@@ -192,10 +207,9 @@ static int check_apart(const struct function *function, const struct function *o
 {
 	for (uint32_t i = 0; i < function->graph_count; i++) {
 		const struct onramp_graph *graph = &function->graphs[i];
-		size_t batch = graph->batch;
 
-		if (overlaps_any(other, graph->input, batch * function->spec.input_len) ||
-		    overlaps_any(other, graph->output, batch * function->spec.output_len))
+		if (overlaps_any(other, graph->input, input_bytes(function, graph)) ||
+		    overlaps_any(other, graph->output, output_bytes(function, graph)))
 			return error_set(error, -EINVAL,
 			                 "%s and %s share a buffer, but may run at the same time",
 			                 other->spec.name, function->spec.name);
@@ -220,8 +234,8 @@ static int install_function(struct gpu *gpu, const struct functions *functions, 
 	for (uint32_t other = 0; other < id && !status; other++)
 		status = check_apart(function, &functions->at[other], error);
 	for (uint32_t i = 0; i < function->graph_count && !status; i++)
-		status = install_graph(gpu, &function->spec, &function->graphs[i],
-		                       &installed->graphs[i], error);
+		status = install_graph(gpu, function, &function->graphs[i], &installed->graphs[i],
+		                       error);
 	return status;
 }
 

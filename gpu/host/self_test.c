@@ -131,6 +131,8 @@ static uint32_t list_rounds(const struct functions *functions, struct round *rou
 		const struct function *function = &functions->at[id];
 		uint32_t count = 1;
 
+		if (function_streams(function))
+			continue;
 		for (uint32_t i = 0; i < function->graph_count && count <= function->spec.max_batch;
 		     i++) {
 			uint64_t len =
@@ -156,7 +158,7 @@ int self_test(struct gpu *gpu, const struct functions *functions, struct error *
 	int status = feeder_open(&feeder, functions, data_len, error);
 
 	if (!status)
-		status = chain_attach(gpu, &feeder.region, error);
+		status = chain_attach(gpu, &feeder.region, NULL, error);
 	for (uint32_t number = 0; number < ROUNDS && !status; number++) {
 		/* The large batches need run only once. */
 		struct round round = graphs[number < graph_count ? number : 0];

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 
 #include "base/error.h"
 
 /* Signals are the caller's business, so our threads take none. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *error);
+/* Blocks them all in this thread, and so in any that it starts. Returns the mask before. */
+sigset_t block_signals(void);

@@ -8,12 +8,13 @@
 #include "base/random.h"
 #include "base/system.h"
 #include "bench/cpu.h"
-#include "bench/dialect.h"
+#include "bench/generation.h"
 #include "executor/external.h"
 
 enum {
 	/* Sends, or receives, before the other kind gets a turn. */
 	BURST = CARRIER_EVENTS_MAX,
+	REHEARSAL_PATIENCE_S = 300,
 };
 
 const struct bench_options bench_defaults = {
@@ -22,6 +23,11 @@ const struct bench_options bench_defaults = {
 	.function = "gemm",
 	.payload = 256,
 	.batch = 64,
+	.prompts = 7,
+	.prompt_len = 16,
+	.new_tokens = 64,
+	.vocabulary = 256,
+	.replays = true,
 	.connections = 128,
 	.depth = 1,
 	.warmup_s = 0.5,
@@ -35,6 +41,7 @@ struct run {
 	const struct bench_options *options;
 	struct tally tally;
 	struct peers peers;
+	struct peer *first_idle; /* for generation in an open loop; the last to be used is first */
 	struct cpu_meter meter;
 	struct cpu_sample first;
 	struct cpu_sample last;
@@ -66,10 +73,22 @@ static void draw_gap(struct run *run)
 	run->next_offset_ns -= log(1 - random_unit(&run->schedule)) * NS_PER_S / run->options->rate;
 }
 
+/* A stream would wait behind another on its connection, so it needs an idle one. NULL if none is.
+ */
+static struct peer *choose_peer(struct run *run)
+{
+	struct peer *peer = run->first_idle;
+
+	if (!run->peers.generation)
+		return &run->peers.all[(size_t)(random_unit(&run->schedule) *
+		                                run->options->connections)];
+	run->first_idle = peer ? peer->next_idle : NULL;
+	return peer;
+}
+
 static struct peer *queue_scheduled(struct run *run, uint64_t time_ns)
 {
-	struct peer *peer =
-		&run->peers.all[(size_t)(random_unit(&run->schedule) * run->options->connections)];
+	struct peer *peer = choose_peer(run);
 
 	peer_queue(&run->peers, peer, next_call_ns(run), time_ns);
 	draw_gap(run);
@@ -99,7 +118,7 @@ static void send_scheduled(struct run *run)
 		if (next_call_ns(run) > time_ns)
 			return;
 		peer = queue_scheduled(run, time_ns);
-		if (!peer->blocked)
+		if (peer && !peer->blocked)
 			peer_flush(&run->peers, peer);
 	}
 }
@@ -108,8 +127,13 @@ static void refill(struct run *run, struct peer *peer, uint32_t calls)
 {
 	uint64_t time_ns = tend_executor(run);
 
-	if (run->options->rate > 0 || time_ns >= run->tally.end_ns || calls == 0)
+	if (time_ns >= run->tally.end_ns || calls == 0)
 		return;
+	if (run->options->rate > 0) {
+		peer->next_idle = run->first_idle;
+		run->first_idle = peer;
+		return;
+	}
 	for (uint32_t i = 0; i < calls; i++)
 		peer_queue(&run->peers, peer, time_ns, time_ns);
 	if (!peer->blocked)
@@ -155,6 +179,26 @@ static void drive(struct run *run, uint64_t deadline_ns, bool until_answered)
 	}
 }
 
+/* Runs each prompt alone, which warms the server up and gives the reply that it must always get. */
+static int rehearse(struct run *run, struct error *error)
+{
+	struct peers *peers = &run->peers;
+
+	run->tally.start_ns = FOREVER_NS;
+	for (uint32_t i = 0; peers->generation && i < run->options->prompts; i++) {
+		peer_queue(peers, peers->all, now_ns(), now_ns());
+		peer_flush(peers, peers->all);
+		drive(run, now_ns() + REHEARSAL_PATIENCE_S * NS_PER_S, true);
+		if (run->tally.outstanding > 0 || run->tally.warmup_failures > 0)
+			return error_set(
+				error, -EPROTO,
+				"the server did not stream %u tokens for a prompt by itself%s%s",
+				run->options->new_tokens, *peers->generation->complaint ? ": " : "",
+				peers->generation->complaint);
+	}
+	return 0;
+}
+
 static void mark_window(struct run *run, bool starts)
 {
 	cpu_meter_sample(&run->meter, starts ? &run->first : &run->last);
@@ -168,7 +212,6 @@ static void generate(struct run *run)
 	const struct bench_options *options = run->options;
 	struct tally *tally = &run->tally;
 
-	prctl(PR_SET_TIMERSLACK, 1);
 	run->schedule = options->seed;
 	run->origin_ns = now_ns();
 	tally->start_ns = run->origin_ns + (uint64_t)(options->warmup_s * NS_PER_S);
@@ -214,9 +257,12 @@ static int prepare(struct run *run, struct error *error)
 {
 	const struct bench_options *options = run->options;
 	struct address address;
-	int status =
-		address_parse(&address, options->nats ? options->nats : options->connect, error);
+	const char *side = options->nats ? options->nats : options->http;
+	struct address calls;
+	int status = address_parse(&calls, options->connect, error);
 
+	if (!status)
+		status = address_parse(&address, side ? side : options->connect, error);
 	if (!status && options->rate == 0 &&
 	    (uint64_t)options->connections * options->depth > CALLS_MAX)
 		return error_set(error, -E2BIG, "--connections times --depth is limited to %d",
@@ -224,12 +270,14 @@ static int prepare(struct run *run, struct error *error)
 	if (!status)
 		status = peers_prepare(&run->peers, options, &address, error);
 	if (!status && options->run_executor) {
-		status = executor_attach(&run->executor, options->executor_socket, &address,
+		status = executor_attach(&run->executor, options->executor_socket, &calls,
 		                         options->service_us * NS_PER_US, error);
 		run->has_executor = !status;
 	}
 	if (!status)
 		status = peers_connect(&run->peers, &address, error);
+	if (!status)
+		status = rehearse(run, error);
 	return status ? status : cpu_meter_open(&run->meter, options, error);
 }
 
@@ -243,6 +291,7 @@ int bench_run(const struct bench_options *options, json_t **result, struct error
 	memset(run, 0, sizeof(*run));
 	run->options = options;
 	run->peers.tally = &run->tally;
+	prctl(PR_SET_TIMERSLACK, 1);
 	status = prepare(run, error);
 	if (!status) {
 		generate(run);

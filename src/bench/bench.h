@@ -10,12 +10,22 @@
 struct bench_options {
 	const char *connect;
 	const char *nats;      /* if set, the server to speak NATS to, in place of that */
+	const char *http;      /* likewise, for the OpenAI API */
 	const char *interface; /* for the packet client */
 	const char *xdp_mode;
 	const char *function;
 	uint32_t payload; /* for echo and publish */
 	uint32_t batch;
 	uint32_t subscribers;
+
+	/* For generation. */
+	const char *model;
+	uint32_t prompts;
+	uint32_t prompt_len;
+	uint32_t new_tokens;
+	uint32_t vocabulary;
+	bool replays;
+
 	bool bare; /* the server only returns the bytes that it gets */
 	uint32_t connections;
 	uint32_t depth;

@@ -1,8 +1,5 @@
 /* The generator's side of the call protocol. */
-#include "base/system.h"
 #include "bench/dialect.h"
-
-#define ERROR_TEXT_MAX 1024
 
 static int prepare(struct peers *peers, const struct bench_options *options,
                    const struct address *address, struct error *error)
@@ -30,8 +27,9 @@ static void render(const struct peers *peers, const struct peer *peer, uint64_t 
 
 /* A call that the reply has overtaken was dropped, and is wrong. */
 static void match(struct peers *peers, struct peer *peer, const struct frame_header *reply,
-                  const char *payload, uint64_t time_ns)
+                  const char *payload)
 {
+	uint64_t time_ns = peers->received_ns;
 	enum fate fate = FATE_WRONG;
 
 	while (peer_awaits_reply(peer) && peer->first->id < reply->id &&
@@ -49,9 +47,9 @@ static void match(struct peers *peers, struct peer *peer, const struct frame_hea
 	peer_end_first(peers, peer, time_ns, fate);
 }
 
-static uint32_t parse(struct peers *peers, struct peer *peer, struct span bytes)
+uint32_t parse_frames(struct peers *peers, struct peer *peer, struct span bytes,
+                      frame_handler *take)
 {
-	uint64_t time_ns = now_ns();
 	struct frame_header header;
 	struct span rest = bytes;
 
@@ -59,16 +57,21 @@ static uint32_t parse(struct peers *peers, struct peer *peer, struct span bytes)
 		memcpy(&header, rest.start, sizeof(header));
 		if (header.magic != FRAME_MAGIC ||
 		    header.length > peers->reply_max - FRAME_HEADER_LEN) {
-			match(peers, peer, &(struct frame_header){0}, rest.start, time_ns);
+			take(peers, peer, &(struct frame_header){0}, rest.start);
 			peer_fail(peers, peer);
 			return bytes.len;
 		}
 		if (rest.len < FRAME_HEADER_LEN + header.length)
 			break;
-		match(peers, peer, &header, rest.start + FRAME_HEADER_LEN, time_ns);
+		take(peers, peer, &header, rest.start + FRAME_HEADER_LEN);
 		rest = span_after(rest, FRAME_HEADER_LEN + header.length);
 	}
 	return bytes.len - rest.len;
+}
+
+static uint32_t parse(struct peers *peers, struct peer *peer, struct span bytes)
+{
+	return parse_frames(peers, peer, bytes, match);
 }
 
 const struct dialect call_dialect = {.prepare = prepare, .render = render, .parse = parse};

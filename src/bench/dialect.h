@@ -7,6 +7,7 @@
 enum {
 	CALL_PARTS = 2,
 	CALL_TEXT_MAX = 32,
+	ERROR_TEXT_MAX = 1024,
 };
 
 struct dialect {
@@ -26,6 +27,14 @@ struct dialect {
 
 extern const struct dialect call_dialect;
 extern const struct dialect nats_dialect;
+extern const struct dialect token_dialect;
+extern const struct dialect openai_dialect;
+
+/* calls.c. A parse() for the call protocol. What is no frame is passed on as an empty one. */
+typedef void frame_handler(struct peers *peers, struct peer *peer, const struct frame_header *reply,
+                           const char *payload);
+uint32_t parse_frames(struct peers *peers, struct peer *peer, struct span bytes,
+                      frame_handler *take);
 
 /* peers.c, for dialects. */
 bool peer_awaits_reply(const struct peer *peer);
@@ -34,3 +43,5 @@ void peer_end_first(struct peers *peers, struct peer *peer, uint64_t time_ns, en
 void peers_book_stray(struct peers *peers, uint64_t time_ns);
 /* Gives up on it, and closes it. */
 void peer_fail(struct peers *peers, struct peer *peer);
+/* For an idle one, since HTTP servers may close those. It fails if the carrier cannot. */
+void peer_connect_again(struct peers *peers, struct peer *peer);

@@ -191,7 +191,7 @@ static bool take_line(struct peers *peers, struct peer *peer, struct span line, 
 static uint32_t parse(struct peers *peers, struct peer *peer, struct span bytes)
 {
 	bool subscribes = peer - peers->all >= peers->options->connections;
-	uint64_t time_ns = now_ns();
+	uint64_t time_ns = peers->received_ns;
 	struct span rest = bytes;
 
 	while (rest.len > 0) {

@@ -2,15 +2,23 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "bench/dialect.h"
+#include "bench/generation.h"
 #include "region/layout.h"
+
+static const struct dialect *choose_dialect(const struct bench_options *options)
+{
+	if (options->nats || options->http)
+		return options->nats ? &nats_dialect : &openai_dialect;
+	return strcasecmp(options->function, "generate") == 0 ? &token_dialect : &call_dialect;
+}
 
 int peers_prepare(struct peers *peers, const struct bench_options *options,
                   const struct address *address, struct error *error)
 {
 	peers->options = options;
 	peers->count = options->connections;
-	peers->dialect = options->nats ? &nats_dialect : &call_dialect;
+	peers->dialect = choose_dialect(options);
+	peers->address = *address;
 	peers->carrier = options->interface ? &packet_carrier : &socket_carrier;
 	return peers->dialect->prepare(peers, options, address, error);
 }
@@ -42,7 +50,7 @@ void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, u
 	struct pending_call *call = peers->free_calls;
 
 	tally_begin(peers->tally, scheduled_ns, time_ns);
-	if (peer->has_failed || (!call && peers->calls_touched == CALLS_MAX)) {
+	if (!peer || peer->has_failed || (!call && peers->calls_touched == CALLS_MAX)) {
 		tally_end(peers->tally, scheduled_ns, time_ns, FATE_UNSENT);
 		return;
 	}
@@ -88,7 +96,7 @@ void peers_book_stray(struct peers *peers, uint64_t time_ns)
 	struct tally *tally = peers->tally;
 	uint64_t booked_ns = time_ns < tally->end_ns ? time_ns : tally->end_ns - 1;
 
-	/* Before the run has begun, the failed greeting reports it. */
+	/* Before the run has begun, the failed greeting or rehearsal reports it. */
 	if (tally->end_ns == 0)
 		return;
 	tally_begin(tally, booked_ns, time_ns);
@@ -116,6 +124,15 @@ void peer_fail(struct peers *peers, struct peer *peer)
 {
 	peer_give_up(peers, peer);
 	peers->carrier->hang_up(peers->carrier_state, number_of(peers, peer));
+}
+
+void peer_connect_again(struct peers *peers, struct peer *peer)
+{
+	const struct carrier *carrier = peers->carrier;
+
+	if (!carrier->redial ||
+	    carrier->redial(peers->carrier_state, number_of(peers, peer), &peers->address))
+		peer_fail(peers, peer);
 }
 
 static uint32_t render_unsent(struct peers *peers, const struct peer *peer)
@@ -171,10 +188,13 @@ void peer_receive(struct peers *peers, struct peer *peer)
 	uint32_t used;
 
 	if (got <= 0) {
-		if (got != -EAGAIN)
+		if (got != -EAGAIN && peers->options->http && !peer->first)
+			peer_connect_again(peers, peer);
+		else if (got != -EAGAIN)
 			peer_fail(peers, peer);
 		return;
 	}
+	peers->received_ns = now_ns();
 	used = peers->dialect->parse(peers, peer, (struct span){buffer, peer->partial_len + got});
 	peer->partial_len += got - used;
 	if (buffer + used != peer->partial)
@@ -186,6 +206,7 @@ void peers_close(struct peers *peers)
 	if (peers->carrier_state)
 		peers->carrier->close(peers->carrier_state);
 	workload_close(&peers->workload);
+	generation_close(peers->generation);
 	free(peers->all);
 	free(peers->partials);
 	free(peers->calls);

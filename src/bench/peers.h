@@ -22,6 +22,7 @@ struct peer {
 	bool blocked;
 	uint32_t ended; /* calls, since peers_next_ended() last returned it */
 	struct peer *next_ended;
+	struct peer *next_idle;
 	struct pending_call *first;
 	struct pending_call *last;
 	struct pending_call *unsent;
@@ -41,7 +42,10 @@ struct peers {
 	const struct carrier *carrier;
 	void *carrier_state;
 	struct workload workload;
+	struct generation *generation; /* NULL unless it asks for tokens */
+	struct address address;
 	struct tally *tally;
+	uint64_t received_ns; /* of the bytes that are being parsed */
 	uint32_t count; /* the first options->connections make calls, and the rest only listen */
 	uint32_t greeted;
 	struct peer *all;
@@ -60,6 +64,7 @@ struct peers {
 int peers_prepare(struct peers *peers, const struct bench_options *options,
                   const struct address *address, struct error *error);
 int peers_connect(struct peers *peers, const struct address *address, struct error *error);
+/* Without a peer, the call counts as unsent. */
 void peer_queue(struct peers *peers, struct peer *peer, uint64_t scheduled_ns, uint64_t time_ns);
 void peer_flush(struct peers *peers, struct peer *peer);
 void peer_receive(struct peers *peers, struct peer *peer);

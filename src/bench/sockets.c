@@ -80,6 +80,16 @@ static void hang_up(void *state, uint32_t peer)
 	close_fd(&((struct sockets *)state)->fds[peer]);
 }
 
+static int redial(void *state, uint32_t peer, const struct address *address)
+{
+	struct sockets *sockets = state;
+	struct error ignored;
+
+	hang_up(sockets, peer);
+	sockets->fds[peer] = client_connect(address, CONNECT_TIMEOUT_MS, &ignored);
+	return watch(sockets, EPOLL_CTL_ADD, peer, EPOLLIN);
+}
+
 static void close_sockets(void *state)
 {
 	struct sockets *sockets = state;
@@ -96,5 +106,6 @@ const struct carrier socket_carrier = {
 	.receive = receive_bytes,
 	.wait = wait_for_sockets,
 	.hang_up = hang_up,
+	.redial = redial,
 	.close = close_sockets,
 };

@@ -89,7 +89,7 @@ static json_t *json_number(double value)
 	return isinf(value) ? json_string("inf") : json_real(value);
 }
 
-static json_t *json_us(double ns)
+json_t *json_us(double ns)
 {
 	return json_number(ns / NS_PER_US);
 }
@@ -101,7 +101,7 @@ static json_t *json_percentile(const struct histogram *histogram, double quantil
 	return json_us(histogram_quantile_ns(histogram, quantile));
 }
 
-static json_t *json_summary(const struct histogram *histogram)
+json_t *json_summary(const struct histogram *histogram)
 {
 	return json_pack(
 		"{s:o, s:o, s:o, s:o, s:o, s:o}", "mean", json_us(histogram_mean_ns(histogram)),

@@ -48,3 +48,6 @@ void tally_begin(struct tally *tally, uint64_t scheduled_ns, uint64_t time_ns);
 void tally_end(struct tally *tally, uint64_t scheduled_ns, uint64_t time_ns, enum fate fate);
 /* `window_ns` is how long the window was really open. */
 json_t *tally_json(struct tally *tally, uint64_t window_ns);
+/* In microseconds. What is unknown, or has too few samples beyond it, is null. */
+json_t *json_us(double ns);
+json_t *json_summary(const struct histogram *histogram);

@@ -79,7 +79,7 @@ static int choose_function(struct workload *workload, const struct bench_options
 		return status;
 	if (function->id < FUNCTION_ECHO || function->id > FUNCTION_FFT)
 		return error_set(error, -EINVAL,
-		                 "bench can check ping, echo, gemm and fft, but not %s",
+		                 "bench can check ping, echo, gemm, fft and generate, but not %s",
 		                 function->name);
 	if (!function->floats && options->payload > function->max_payload)
 		return error_set(error, -EINVAL, "--payload is over the server's limit of %u bytes",

@@ -124,13 +124,14 @@ ON_DEVICE void scheduler_end_step(struct dispatcher *dispatcher)
 	scheduler->ended_count = 0;
 	for (uint32_t i = 0; i < scheduler->running_count; i++) {
 		struct sequence *sequence = &scheduler->running[i];
-		bool has_output = output < step->output_count &&
+		bool has_output = !step->has_failed && output < step->output_count &&
 		                  step->slots[step->rows[output]] == sequence->cache_slot;
 		enum stream_state state =
 			has_output ? take_token(dispatcher, sequence, step->sampled[output++])
 				   : STREAM_RUNNING;
 
-		if (state == STREAM_RUNNING && is_cancelled(dispatcher, sequence))
+		if (step->has_failed ||
+		    (state == STREAM_RUNNING && is_cancelled(dispatcher, sequence)))
 			state = STREAM_DROPPED;
 		if (has_output || state != STREAM_RUNNING)
 			report(dispatcher, sequence, state, &touched);
@@ -143,6 +144,7 @@ ON_DEVICE void scheduler_end_step(struct dispatcher *dispatcher)
 	}
 	scheduler->running_count = kept;
 	step->token_count = step->output_count = 0;
+	step->has_failed = false;
 	tell_loops(dispatcher, touched);
 }
 

@@ -24,4 +24,5 @@ struct step {
 	float top_ps[STEP_SLOTS_MAX];
 	float chances[STEP_SLOTS_MAX];    /* uniform in [0, 1) */
 	uint32_t sampled[STEP_SLOTS_MAX]; /* the executor fills this in */
+	bool has_failed;                  /* or sets this, and every running call fails */
 };

@@ -16,7 +16,7 @@ static bool is_trusted(int fd)
 }
 
 static int receive_region(struct attached_executor *executor, const struct sockaddr_un *address,
-                          struct error *error)
+                          struct scheduler_limits *limits, struct error *error)
 {
 	struct handover handover;
 	const struct cmsghdr *rights;
@@ -34,14 +34,16 @@ static int receive_region(struct attached_executor *executor, const struct socka
 		return error_set(error, -EPIPE, "the server at %s sent no region",
 		                 address->sun_path);
 	rights = CMSG_FIRSTHDR(&handover.message);
-	if (!handover.size || !rights)
+	if (!handover.offer.size || !rights)
 		return error_set(error, -EBUSY, "the server at %s already has an executor",
 		                 address->sun_path);
 	memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-	return region_map(&executor->region, fd, handover.size, error);
+	*limits = handover.offer.limits;
+	return region_map(&executor->region, fd, handover.offer.size, error);
 }
 
-static int take_over(struct attached_executor *executor, struct error *error)
+static int take_over(struct attached_executor *executor, const struct scheduler_limits *limits,
+                     struct error *error)
 {
 	struct region_header *header = executor->region.header;
 	const struct region_function *gemm = &header->functions[FUNCTION_GEMM];
@@ -54,14 +56,18 @@ static int take_over(struct attached_executor *executor, struct error *error)
 		                 "the server's region has another layout. "
 		                 "Run the executor from the same build");
 	status = builtins_open(&executor->functions, &builtins, error);
-	if (!status)
-		dispatcher_start(&executor->dispatcher, header);
-	return status;
+	if (status)
+		return status;
+	dispatcher_start(&executor->dispatcher, header);
+	if (limits->slots > 0)
+		scheduler_start(&executor->dispatcher, &executor->scheduler, limits);
+	return 0;
 }
 
 int executor_attach(struct attached_executor *executor, const char *path,
                     const struct address *server, uint64_t service_ns, struct error *error)
 {
+	struct scheduler_limits limits = {0};
 	struct sockaddr_un address;
 	int status = external_socket_address(&address, path, server, error);
 
@@ -72,9 +78,9 @@ int executor_attach(struct attached_executor *executor, const char *path,
 	executor->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (executor->socket < 0)
 		return error_system(error, -errno, "open a Unix socket");
-	status = receive_region(executor, &address, error);
+	status = receive_region(executor, &address, &limits, error);
 	if (!status)
-		status = take_over(executor, error);
+		status = take_over(executor, &limits, error);
 	if (status)
 		executor_detach(executor);
 	return status;
@@ -92,6 +98,8 @@ uint64_t executor_poll(struct attached_executor *executor, uint64_t time_ns)
 	if (result != TURN_WORK)
 		return time_ns + LOOK_NS;
 	run_batches(&executor->dispatcher, &executor->functions);
+	paced_step(&executor->paced, &executor->scheduler.step,
+	           executor->scheduler.limits.vocabulary);
 	executor->due_ns = time_ns + executor->service_ns;
 	return executor->due_ns;
 }

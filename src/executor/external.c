@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/system.h"
-#include "executor/executor.h"
+#include "executor/generate.h"
 
 struct external_state {
 	struct sockaddr_un address;
@@ -18,7 +18,7 @@ struct external_state {
 void handover_init(struct handover *handover)
 {
 	*handover = (struct handover){
-		.part = {&handover->size, sizeof(handover->size)},
+		.part = {&handover->offer, sizeof(handover->offer)},
 		.message = {.msg_iov = &handover->part,
 	                    .msg_iovlen = 1,
 	                    .msg_control = handover->control,
@@ -98,11 +98,11 @@ static void hand_over(struct executor_thread *thread)
 	}
 	handover_init(&handover);
 	if (state->peer >= 0) {
-		send(peer, &handover.size, sizeof(handover.size), MSG_NOSIGNAL);
+		send(peer, &handover.offer, sizeof(handover.offer), MSG_NOSIGNAL);
 		close(peer);
 		return;
 	}
-	handover.size = thread->region->size;
+	handover.offer = (struct offer){thread->region->size, generate_limits(thread)};
 	rights = (struct cmsghdr *)handover.control;
 	*rights = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
 	memcpy(CMSG_DATA(rights), &thread->region->fd, sizeof(int));

@@ -8,12 +8,16 @@
 
 #include "base/address.h"
 #include "executor/builtins.h"
+#include "executor/paced.h"
 #include "executor/runner.h"
 #include "region/region.h"
 
 /* The server's one message: the region's size with its descriptor, or 0 if it has an executor. */
 struct handover {
-	uint32_t size;
+	struct offer {
+		uint32_t size;
+		struct scheduler_limits limits; /* of a paced model */
+	} offer;
 	struct iovec part;
 	struct msghdr message;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -29,6 +33,8 @@ struct attached_executor {
 	struct region region;
 	struct functions functions;
 	struct dispatcher dispatcher;
+	struct scheduler scheduler;
+	struct paced_model paced;
 	int socket; /* readable once the server has gone */
 	uint64_t service_ns;
 	uint64_t due_ns; /* when the running turn's results may be published; 0 if there are none */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
+#include "dispatch/step.h"
 
 #define NAME_START "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 #define TENSOR_BYTES_MAX (64U << 20)
@@ -17,7 +18,6 @@ static const struct {
 	{"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"complex64", 8}, {"complex128", 16},
 };
 
-/* `generate` is not built yet, but the protocol keeps its name and id. */
 static const char *const reserved_names[] = {"describe", "echo", "gemm", "fft", "generate"};
 
 /* Points the tensor at our own copy of its type's name. Returns the element's size, or 0. */
@@ -83,11 +83,12 @@ static int insert_graph(struct function *function, const struct onramp_graph *gr
                         struct error *error)
 {
 	const char *name = function->spec.name;
+	uint32_t most = function_streams(function) ? STEP_TOKENS_MAX : ONRAMP_BATCH_MAX;
 	uint32_t at = function->graph_count++;
 
-	if (graph->batch < 1 || graph->batch > ONRAMP_BATCH_MAX)
-		return error_set(error, -EINVAL, "%s: a graph's batch must be from 1 to %d, not %u",
-		                 name, ONRAMP_BATCH_MAX, graph->batch);
+	if (graph->batch < 1 || graph->batch > most)
+		return error_set(error, -EINVAL, "%s: a graph's batch must be from 1 to %u, not %u",
+		                 name, most, graph->batch);
 	if (!graph->graph || !graph->input || !graph->output)
 		return error_set(error, -EINVAL,
 		                 "%s: batch %u lacks its graph, its input or its output", name,
@@ -109,7 +110,7 @@ int function_set_graphs(struct function *function, const struct onramp_graph *gr
 	if (count > ONRAMP_GRAPHS_MAX || (count && !graphs))
 		return error_set(error, -EINVAL, "%s: `graphs` must list up to %d graphs",
 		                 function->spec.name, ONRAMP_GRAPHS_MAX);
-	if (count && function->spec.input_len == LENGTH_VARIES)
+	if (count && function->spec.output_len == LENGTH_VARIES)
 		return error_set(error, -EINVAL, "%s: a graph needs a fixed shape",
 		                 function->spec.name);
 	function->graph_count = 0;

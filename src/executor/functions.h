@@ -29,6 +29,12 @@ static inline bool function_exists(const struct function *function)
 	return function->spec.name[0];
 }
 
+/* Only generate does. Its graphs are steps, and not batches of calls. */
+static inline bool function_streams(const struct function *function)
+{
+	return function->spec.output_len == LENGTH_STREAM;
+}
+
 /* Checks a description, and fills in `function` from it. */
 int function_define(struct function *function, const struct onramp_function *declared,
                     struct error *error);

@@ -1,5 +1,5 @@
 /*
- * The kernels, on vectors of eight floats. avx2.c and portable.c each compile this, after saying
+ * The kernels, on vectors of eight floats. x86.c and portable.c each compile this, after saying
  * what a fused multiply-add and a load of halves are. Those are exact, so both get the same bits.
  */
 #pragma once
@@ -16,7 +16,7 @@ enum {
 	PAIRED_ROWS = 2,
 };
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 12")
 
 INLINE floats load(const void *from)
 {

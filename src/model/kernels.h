@@ -50,5 +50,6 @@ struct kernels {
 	                   float chance);
 };
 
+extern const struct kernels avx512_kernels;
 extern const struct kernels avx2_kernels;
 extern const struct kernels portable_kernels;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/system.h"
 #include "model/kernels.h"
 #include "model/team.h"
 
@@ -238,14 +239,19 @@ void model_release(struct model *model, uint32_t slot)
 static int choose_kernels(struct model *model, const char *name, struct error *error)
 {
 	bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+	bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f");
+	const struct kernels *best_first[] = {has_avx512 ? &avx512_kernels : NULL,
+	                                      has_avx2 ? &avx2_kernels : NULL, &portable_kernels};
 
-	model->kernels =
-		has_avx2 && strcasecmp(name, "portable") != 0 ? &avx2_kernels : &portable_kernels;
-	if (strcasecmp(name, "auto") == 0 || strcasecmp(name, model->kernels->name) == 0)
-		return 0;
+	for (size_t i = 0; i < ARRAY_LEN(best_first); i++) {
+		model->kernels = best_first[i];
+		if (model->kernels &&
+		    (strcasecmp(name, "auto") == 0 || strcasecmp(name, model->kernels->name) == 0))
+			return 0;
+	}
 	return error_set(error, -EINVAL,
-	                 "on this CPU, --model-kernels takes auto%s or portable, not '%s'",
-	                 has_avx2 ? ", avx2" : "", name);
+	                 "on this CPU, --model-kernels takes auto%s%s or portable, not '%s'",
+	                 has_avx512 ? ", avx512" : "", has_avx2 ? ", avx2" : "", name);
 }
 
 static uint32_t usable_cpus(void)

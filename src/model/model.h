@@ -13,6 +13,7 @@ struct model_options {
 	uint32_t queue;
 	uint32_t prefill;
 	bool packs_prefill;
+	bool is_paced; /* executor/paced.h stands in for it */
 };
 
 struct model;

@@ -8,7 +8,7 @@ int server_functions(const struct server_options *options, struct functions *fun
 
 	*functions = options->functions ? *options->functions : (struct functions){0};
 	status = builtins_open(functions, &options->builtins, error);
-	if (!status && options->model.name)
+	if (!status)
 		status = generate_define(functions, options, error);
 	for (int id = 0; id < REGION_MAX_FUNCTIONS && !status; id++) {
 		struct region_function *spec = &functions->at[id].spec;

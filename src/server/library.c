@@ -4,7 +4,7 @@
 #include <bpf/libbpf.h>
 #include <stdlib.h>
 
-#include "executor/functions.h"
+#include "executor/generate.h"
 #include "server/server.h"
 
 struct onramp {
@@ -66,6 +66,13 @@ int onramp_add(struct onramp *server, const struct onramp_function *function)
 	if (refuse_if_started(server, "add a function"))
 		return -EBUSY;
 	return functions_add(&server->functions, function, &server->error);
+}
+
+int onramp_add_steps(struct onramp *server, const struct onramp_graph *graphs, uint32_t count)
+{
+	if (refuse_if_started(server, "add a model's steps"))
+		return -EBUSY;
+	return generate_set_steps(&server->functions, graphs, count, &server->error);
 }
 
 int onramp_start(struct onramp *server)

@@ -34,6 +34,7 @@ struct server_options {
 	uint32_t max_batch;
 	uint32_t tick_us;
 	bool sockmap;
+	bool nodelay;
 	struct timeouts timeouts;
 	struct builtin_options builtins;
 	struct nats_options nats;

@@ -78,6 +78,10 @@ static int open_site(struct server *server, struct error *error)
 	int status;
 
 	server->site = (struct net_site){.options = options, .addresses = server->addresses};
+	if (server->transport->site_open && !options->nodelay)
+		return error_set(error, -EINVAL,
+		                 "%s never holds a reply back, so it has no --nodelay off",
+		                 options->transport);
 	if (server->transport->site_open)
 		return server->transport->site_open(&server->site, error);
 	if (options->interface || options->in_place)
@@ -180,6 +184,8 @@ static int open_doorbells(struct server *server, struct error *error)
 static int start_executor(struct server *server, struct error *error)
 {
 	struct executor_thread *side = &server->executor_side;
+	/* A driver starts threads of its own, which must not take the program's signals. */
+	sigset_t signals = block_signals();
 	int status;
 
 	side->options = &server->options;
@@ -188,6 +194,7 @@ static int start_executor(struct server *server, struct error *error)
 	side->region = &server->region;
 	side->loop_doorbells = server->loop_doorbells;
 	status = server->executor->open(side, error);
+	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	if (!status)
 		status = thread_start(&server->executor_thread, run_executor, server, error);
 	server->executor_started = !status;

@@ -67,8 +67,8 @@ void listeners_release(int sockets[PROTOCOL_COUNT])
 		close_fd(&sockets[i]);
 }
 
-static int open_listener(int *listener, const struct address *address, bool is_shared,
-                         struct error *error)
+static int open_listener(int *listener, const struct address *address,
+                         const struct server_options *options, struct error *error)
 {
 	int fd = *listener;
 
@@ -77,8 +77,8 @@ static int open_listener(int *listener, const struct address *address, bool is_s
 	*listener = fd;
 	/* Accepted sockets inherit TCP_NODELAY. The kernel caps the backlog at somaxconn. */
 	if (fd < 0 || enable(fd, SOL_SOCKET, SO_REUSEADDR) ||
-	    enable(fd, IPPROTO_TCP, TCP_NODELAY) ||
-	    (is_shared && enable(fd, SOL_SOCKET, SO_REUSEPORT)) ||
+	    (options->nodelay && enable(fd, IPPROTO_TCP, TCP_NODELAY)) ||
+	    (options->threads > 1 && enable(fd, SOL_SOCKET, SO_REUSEPORT)) ||
 	    bind(fd, &address->any, address->len) || listen(fd, INT_MAX))
 		return listen_error(address, error);
 	return 0;
@@ -91,7 +91,7 @@ int listeners_open(struct net_thread *thread, struct error *error)
 	for (int protocol = 0; protocol < PROTOCOL_COUNT && !status; protocol++)
 		if (thread->protocols & 1U << protocol)
 			status = open_listener(&thread->listeners[protocol],
-			                       &thread->site->addresses[protocol],
-			                       thread->options->threads > 1, error);
+			                       &thread->site->addresses[protocol], thread->options,
+			                       error);
 	return status;
 }

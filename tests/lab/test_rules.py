@@ -92,7 +92,8 @@ def test_each_claim_names_cells_that_its_experiment_has():
     for claim in all_claims().values():
         points = all_experiments()[claim.experiment].points
         cells = {f"{point}/{arm}" for point, arms in points.items() for arm in arms}
-        assert {cell for check in claim.checks for cell in (check.cell, check.base)} <= {*cells, ""}
+        named = ",".join(f"{check.cell},{check.base}" for check in claim.checks)
+        assert set(named.split(",")) <= {*cells, ""}
 
 
 @pytest.mark.parametrize("count", range(2, 8))
@@ -130,3 +131,11 @@ def test_a_sample_belongs_to_its_innermost_named_frame():
     stacks = fold("\n".join(f"onramp-net\n{sample}" for sample in samples))
     kinds = ["TCP send", "wake-ups and timers", "own code", "unresolved"]
     assert [kind_of(stack) for stack in stacks] == kinds
+
+
+def test_joined_cells_give_the_geometric_mean_of_their_ratios(tmp_path):
+    costs = {"a/new": 20, "b/new": 80, "a/old": 10, "b/old": 10}
+    data = made_up.dataset(tmp_path, "x", {c: [{"cpu_us": us}] * 2 for c, us in costs.items()})
+    check = Check("ratio", "a/new,b/new", "a/old,b/old", least=3.9, most=4.1)
+    assert check.judge(data, "x") == (Verdict.SUPPORTED, "4")
+    assert Check("ratio", "a/new,c/new", "a/old,b/old").judge(data, "x")[0] == Verdict.NOT_RUN

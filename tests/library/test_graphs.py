@@ -2,7 +2,7 @@
 
 import gc
 import importlib
-from ctypes import CFUNCTYPE, addressof, byref, c_size_t, c_void_p, create_string_buffer
+from ctypes import addressof, byref, c_size_t, c_void_p, create_string_buffer
 
 import pytest
 
@@ -11,26 +11,16 @@ from onramp_lab import ONRAMP
 from onramp_lab import server as child
 from onramp_lab.process import run
 from rig import SIMULATOR, need_simulator
+from sim_device import HOST_FUNCTION, Device
 from wire import floats, unfloats
 
 ROW = Tensor("uint8", (3,))
 TO_DEVICE, ON_DEVICE = 1, 3
 PAGEABLE = create_string_buffer(3 * 256)
-NOTHING = CFUNCTYPE(None, c_void_p)(lambda _: None)
+NOTHING = HOST_FUNCTION(lambda _: None)
 
 
-class Device:
-    def __init__(self, runtime):
-        self.runtime = runtime
-        self.stream = self.make("cudaStreamCreateWithFlags", 1)
-
-    def call(self, name, *arguments):
-        assert getattr(self.runtime, name)(*arguments) == 0
-
-    def make(self, name, *arguments):
-        self.call(name, byref(handle := c_void_p()), *arguments)
-        return handle
-
+class Copier(Device):
     def graph(self, batch=4, flaw=None, nested=False, room=1024):
         """It copies its input to its output."""
         input, output = (self.make("cudaMalloc", c_size_t(room)) for _ in range(2))
@@ -50,7 +40,7 @@ class Device:
 
 @pytest.fixture
 def device(runtime):
-    return Device(runtime)
+    return Copier(runtime)
 
 
 def start(graphs, **options):

@@ -34,6 +34,7 @@ def test_the_bits_depend_on_neither_kernels_nor_threads_nor_chunks(tmp_path, kin
     ways = [
         ("auto", 1, 1),
         ("portable", 1, 70),
+        *([("avx2", 2, 13)] * ("avx2" in Path("/proc/cpuinfo").read_text())),
         *(("auto", 3, chunk) for chunk in (2, 3, 5, 13, 70)),
     ]
     first, *others = (probe("logits", folder, prompt, *way, build="") for way in ways)

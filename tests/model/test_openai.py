@@ -232,8 +232,8 @@ def test_raw_http(rig, model):
     server, _ = serve(rig, model)
     good = json.dumps({"prompt": "x", "max_tokens": 3, "temperature": 0}).encode()
     chunked = (
-        b"POST /v1/completions?a=b HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n"
-        % (len(good), good)
+        b"POST /v1/completions?a=b HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+        b"%x\r\n%s\r\n0\r\n\r\n" % (len(good), good)
     )
     requests = [
         post(good),

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,9 +30,11 @@ def reference(*arguments, feed=""):
 
 def test_smollm2(rig, monkeypatch):
     server = rig.serve(model=NAME, http="127.0.0.1:0")
-    folder = Path(
-        importlib.import_module("huggingface_hub").try_to_load_from_cache(NAME, "config.json")
-    ).parent
+    # In a process of its own, since the library reads its environment only once.
+    lookup = (
+        f"import huggingface_hub as h; print(h.try_to_load_from_cache('{NAME}', 'config.json'))"
+    )
+    folder = Path(run([sys.executable, "-c", lookup])).parent
     expected = reference(folder, feed=json.dumps(QUESTION))
     assert probe("chat", folder, QUESTION) == expected["text"]
     logits = probe("logits", folder, expected["prompt"], "auto", 2, 16, build="")

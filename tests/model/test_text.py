@@ -10,7 +10,8 @@ from onramp_lab import LabError
 from tiny_models import TEMPLATE, probe
 from varied_text import varied_texts
 
-WORDS = r"(?i:'s|'t|'re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+WORDS = r"(?i:'s|'t|'re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+WORDS += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def trained(style):
@@ -50,7 +51,8 @@ TEMPLATES = {
     "spacing": "  {% if tools %}\n{{- tools | tojson }}\n  {%- elif messages|length > 2 %}\n many\n"
     "  {% else -%}\n few {# why -#}\n {% endif %}\n {{ eos_token }} \r\n{{- nothing }}\n",
     "logic": "{% set rest = messages[1:] %}{% for m in rest %}{% set rest = m.content | trim %}"
-    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or not m.calls is defined and 'z' not in rest %}"
+    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or not m.calls is defined "
+    "and 'z' not in rest %}"
     "{{ loop.index ~ rest.strip() }}{% endif %}{{ loop.last }}{% endfor %}{{ rest|length - 1 }}"
     "{{ messages[-1].role in ['user', 'tool'] }}{{ bos_token is not defined }}{{ tools is none }}{{ '' or 'x' }}",
 }

@@ -1,4 +1,4 @@
-"""long_wait.py's rule for the tail named the windowed P99. This tests the whole run's, on fresh seeds."""
+"""long_wait.py's rule named the windowed P99. This tests the whole run's, on fresh seeds."""
 
 from dataclasses import replace
 

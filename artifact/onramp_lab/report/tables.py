@@ -24,6 +24,8 @@ HEADINGS = {
     "busy_percent": "% of a CPU",
     "unattributed_percent": "% of host in no thread",
     "memory_mib": "MiB",
+    "tokens_a_second": "tokens/s",
+    "prefill_a_second": "prompt tokens/s",
     "turns": "turns a call",
     "million_publishes": "million publishes/s",
     "million_deliveries": "million deliveries/s",
@@ -48,6 +50,10 @@ def _value(data: Dataset, experiment: str, cell: str, metric: str) -> str:
     if metric in PERCENTILES:
         return numbers.percentile(data, experiment, cell, PERCENTILES[metric])
     return numbers.mean(data, experiment, cell, metric)
+
+
+def _text(value: str | float) -> str:
+    return value if isinstance(value, str) else show(value)
 
 
 def _base_of(cell: str, arm: str) -> str:
@@ -128,11 +134,23 @@ def instructions(data: Dataset, cells: str) -> Table:
 def series(data: Dataset, experiment: str, cells: str, *keys: str) -> Table:
     """The samples that a probe took over time, in every block."""
     return [["arm", "block", *keys]] + [
-        [cell.split("/")[1], str(block), *(show(sample[key]) for key in keys)]
+        [cell.split("/")[1], str(block), *(_text(sample[key]) for key in keys)]
         for cell in _cells(data, experiment, cells)
         for block, result in data.cell(experiment, cell).items()
         for sample in result["series"]
     ]
+
+
+def first_tokens(data: Dataset, experiment: str, cells: str) -> Table:
+    """The mean time to the first token in milliseconds, over the length of the first block."""
+    rows = [["point", "arm", "second", "ms"]]
+    for cell in _cells(data, experiment, cells):
+        result = data.cell(experiment, cell)[0]
+        slices = result["first_token_slices_us"]
+        for number, mean_us in enumerate(slices):
+            middle_s = (number + 0.5) * result["window_ns"] / len(slices) / 1e9
+            rows.append([*cell.split("/"), show(middle_s, 1), f"{mean_us / 1000:.1f}"])
+    return rows
 
 
 def profiles(data: Dataset) -> Table:
@@ -186,7 +204,7 @@ def claims(data: Dataset) -> Table:
 
 _FUNCTIONS: tuple[Callable[..., Table], ...] = (
     *(means, grid, ratios, pairs, kinds),
-    *(instructions, series, profiles, claims),
+    *(instructions, series, first_tokens, profiles, claims),
 )
 
 

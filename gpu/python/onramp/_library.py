@@ -44,6 +44,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "onramp_create": (c_void_p,),
     "onramp_set": (c_int, c_void_p, c_char_p, c_char_p),
     "onramp_add": (c_int, c_void_p, POINTER(Function)),
+    "onramp_add_steps": (c_int, c_void_p, POINTER(Graph), c_uint32),
     "onramp_start": (c_int, c_void_p),
     "onramp_address": (c_char_p, c_void_p),
     "onramp_report": (c_void_p, c_void_p),

@@ -1,6 +1,7 @@
 """Serves a PyTorch module: on a GPU as captured graphs, and on a CPU by calling it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import torch
 
@@ -40,15 +41,24 @@ def _to_bytes(rows: torch.Tensor) -> list[bytes]:
     return [bytes(data[start : start + length]) for start in range(0, len(data), length)]
 
 
-def _add_graphs(
-    server: Server, name: str, module: Module, example: torch.Tensor, batches: list[int]
-) -> int:
+@dataclass(frozen=True)
+class Captured:
+    """A graph, with the tensors that it reads and writes. They last as long as this does."""
+
+    inputs: torch.Tensor
+    outputs: torch.Tensor
+    graph: Graph
+    replay: Callable[[], object]
+    owned: object
+
+
+def capture(name: str, module: Module, example: torch.Tensor, batches: list[int]) -> list[Captured]:
+    """A graph for each batch size. They share memory, so only one of them may run at a time."""
     # Modules run at the same time, so each needs its own memory pool, and its own stream too:
-    # that is what PyTorch keeps a cuBLAS workspace for. One module runs one graph at a time.
+    # that is what PyTorch keeps a cuBLAS workspace for.
     stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-    graphs: list[Graph] = []
-    owned: list[object] = [module, stream]
-    for batch in reversed(batches):
+    made = []
+    for batch in sorted(batches, reverse=True):
         inputs = _repeat(example, batch)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
@@ -60,11 +70,9 @@ def _add_graphs(
             # A module that only reshapes would leave the graph empty, which CUDA refuses.
             if outputs.data_ptr() == inputs.data_ptr():
                 outputs = outputs.clone()
-        graphs.append(
-            Graph(captured.raw_cuda_graph(), inputs.data_ptr(), outputs.data_ptr(), batch)
-        )
-        owned += [captured, inputs, outputs]
-    return server.add_graphs(name, _describe(example), _describe(outputs[0]), graphs, owned)
+        graph = Graph(captured.raw_cuda_graph(), inputs.data_ptr(), outputs.data_ptr(), batch)
+        made.append(Captured(inputs, outputs, graph, captured.replay, (module, stream)))
+    return made
 
 
 def add_module(
@@ -85,7 +93,9 @@ def add_module(
     if isinstance(module, torch.nn.Module):
         module.eval()
     if example.is_cuda:
-        return _add_graphs(server, name, module, example.detach(), sizes)
+        made = capture(name, module, example.detach(), sizes)
+        forms = _describe(example), _describe(made[0].outputs[0])
+        return server.add_graphs(name, *forms, [each.graph for each in made], made)
     form = _describe(example)
 
     def run(inputs: list[bytes]) -> list[bytes]:

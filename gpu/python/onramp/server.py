@@ -77,6 +77,12 @@ def _callback(name: str, run: BatchFunction, output: Tensor) -> Any:
     return _library.Run(run_batch)
 
 
+def _listed(graphs: Sequence[Graph]) -> Any:
+    for graph in graphs:
+        _whole(graph.batch, "a batch")
+    return (_library.Graph * len(graphs))(*(_library.Graph(*astuple(g)) for g in graphs))
+
+
 def _destroy(handle: int, in_use: list[object]) -> None:
     _library.load().onramp_destroy(handle)
     in_use.clear()
@@ -94,7 +100,7 @@ class Server:
         weakref.finalize(self, _destroy, self._handle, self._in_use)
         self._has_executor = "executor" in map(str.lower, options)
         for name, value in options.items():
-            self._set(name.replace("_", "-"), value)
+            self._set(name, value)
 
     def _checked(self, status: int) -> int:
         if status < 0:
@@ -102,7 +108,8 @@ class Server:
         return status
 
     def _set(self, name: str, value: object) -> None:
-        self._checked(self._library.onramp_set(self._handle, _text(name), _text(value)))
+        option = _text(name.replace("_", "-"))
+        self._checked(self._library.onramp_set(self._handle, option, _text(value)))
 
     def _add(self, name: str, input: Tensor, output: Tensor, **form: Any) -> int:
         size = ctypes.sizeof(_library.Function)
@@ -124,14 +131,21 @@ class Server:
         self, name: str, input: Tensor, output: Tensor, graphs: Sequence[Graph], owner: object
     ) -> int:
         """Makes cuda the default executor. `owner` is kept alive, for it owns the graphs."""
-        for graph in graphs:
-            _whole(graph.batch, "a batch")
-        listed = (_library.Graph * len(graphs))(*(_library.Graph(*astuple(g)) for g in graphs))
-        number = self._add(name, input, output, graphs=listed, graph_count=len(graphs))
+        number = self._add(name, input, output, graphs=_listed(graphs), graph_count=len(graphs))
+        self._keep_for_gpu(owner)
+        return number
+
+    def add_steps(self, graphs: Sequence[Graph], owner: object, **options: str | int) -> None:
+        """Likewise for a language model. See onramp_add_steps(), which names its options."""
+        self._checked(self._library.onramp_add_steps(self._handle, _listed(graphs), len(graphs)))
+        self._keep_for_gpu(owner)
+        for name, value in options.items():
+            self._set(name, value)
+
+    def _keep_for_gpu(self, owner: object) -> None:
         self._in_use.append(owner)
         if not self._has_executor:
             self._set("executor", "cuda")
-        return number
 
     def start(self) -> None:
         self._checked(self._library.onramp_start(self._handle))
@@ -152,8 +166,11 @@ class Server:
         """Raises if the executor or a network loop has failed."""
         self._checked(self._library.onramp_check(self._handle))
 
-    def serve_forever(self) -> None:
-        """Starts if need be, and stops on SIGINT, SIGTERM or a failure. For the main thread."""
+    def serve_forever(self) -> dict[str, Any]:
+        """Starts if need be, and stops on SIGINT, SIGTERM or a failure. For the main thread.
+
+        Returns the counters as they were when it was told to stop.
+        """
         if not self._library.onramp_address(self._handle):
             self.start()
         told = threading.Event()
@@ -162,6 +179,7 @@ class Server:
         try:
             while not told.wait(CHECK_EVERY_S):
                 self.check()
+            return self.report()
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)

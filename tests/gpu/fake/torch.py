@@ -126,6 +126,9 @@ class CUDAGraph:
     def __init__(self, keep_graph=False):
         self.keep_graph, self.handle = keep_graph, c_void_p()
 
+    def replay(self):
+        raise NotImplementedError
+
     def raw_cuda_graph(self):
         assert self.keep_graph
         weakref.finalize(self, runtime.cudaGraphDestroy, self.handle)

@@ -212,3 +212,17 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userD
 	ENTER();
 	return sim_enqueue(stream, &node);
 }
+
+/* For tests: a node that counts as a kernel, and calls a function with the device's memory mapped.
+ */
+__attribute__((visibility("default"))) cudaError_t sim_launch_stand_in(cudaStream_t stream,
+                                                                       cudaHostFn_t function);
+
+cudaError_t sim_launch_stand_in(cudaStream_t stream, cudaHostFn_t function)
+{
+	struct CUgraphNode_st node = {cudaGraphNodeTypeKernel, run_host_function,
+	                              .function = function};
+
+	ENTER();
+	return sim_enqueue(stream, &node);
+}

@@ -1,0 +1,11 @@
+"""The paced load in the guest, which is the only place where `kernel` runs."""
+
+from onramp_lab.experiment import PACED_LOAD, TRANSPORTS, Experiment, arms
+
+EXPERIMENT = Experiment(
+    question="How many instructions does a streamed reply take under each transport?",
+    instrument="guest",
+    points={"paced": arms(*TRANSPORTS, "xdp", **PACED_LOAD | {"prompts": 2, "connections": 128})},
+    blocks=3,
+    first_seed=24_000,
+)
