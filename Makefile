@@ -6,6 +6,8 @@
 # make publish FROM=folder    replaces published data with that of a finished run
 # make gpu-check [SIM=1] [OUT=folder]    tests and measures the cuda executors on a GPU, or the simulator
 # make gpu-bundle    packs what that needs on a machine without our dependencies
+# make install [PREFIX=folder] [DESTDIR=folder], make uninstall
+# make soak [OUT=folder], make fuzz [OUT=folder]    the long forms of two checks in make test
 # make dist     writes an archive of the last commit
 #
 # SANITIZE=address,undefined or SANITIZE=thread, with another BUILD folder, makes a checked build.
@@ -55,9 +57,11 @@ HOST_LIBS = $(LIBRARY_LIBS) -lhttp_parser -lm -pthread
 # bpf/target.h says why everything but the subprograms is inlined, and loops stay loops.
 BPF_FLAGS := -std=gnu11 -target bpf -mcpu=v3 -ffreestanding -Ibpf -Isrc \
 	-idirafter /usr/include/$(MULTIARCH) $(WARNINGS)
-BPF_CODEGEN := -O2 -g -fdebug-prefix-map=$(CURDIR)=. -fno-unroll-loops -mllvm -inline-threshold=100000
+BPF_CODEGEN := -O2 -g -fdebug-prefix-map=$(CURDIR)=. -fno-unroll-loops -mllvm -inline-threshold=100000 \
+	-mllvm -inline-cold-callsite-threshold=100000
 LINK = @echo "LINK $@"; $(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -o $@ $^
-SHARED := -shared -Wl,-soname,libonramp.so,--exclude-libs,ALL,--no-undefined
+SONAME := libonramp.so.0
+SHARED := -shared -Wl,-soname,$(SONAME),--version-script=artifact/install/exports.map,--no-undefined
 # Libraries beside a program come before all others.
 BESIDE := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN'
 
@@ -79,10 +83,11 @@ HOST_OBJECTS := $(filter-out $(CLI_OBJECTS) $(LOAD_OBJECTS) $(call objects,$(LEF
 QUEUE_OBJECTS := $(call objects,artifact/queue/*.c src/cli/flags.c src/bench/tally.c src/bench/histogram.c)
 BPF_OBJECTS := $(patsubst bpf/%.c,$(BPF_FOLDER)/%.o,$(wildcard bpf/*.bpf.c))
 
--include tests/gpu/build.mk
+include artifact/install/build.mk
+-include tests/gpu/build.mk tests/fuzz/build.mk
 
 .PHONY: all demo paper paper-check reproduce publish gpu-check gpu-bundle dist test test-full \
-	test-builds lint format clean libraries
+	test-builds soak fuzz lint format clean libraries
 .DELETE_ON_ERROR:
 
 all: $(addprefix $(BUILD)/,onramp libonramp.so onramp-floor onramp-queue) $(GPU_PROGRAMS)
@@ -96,6 +101,7 @@ $(BUILD)/onramp: $(CLI_OBJECTS) $(LOAD_OBJECTS) $(HOST_OBJECTS) $(KERNEL_OBJECTS
 
 $(BUILD)/libonramp.so: $(HOST_OBJECTS) $(KERNEL_OBJECTS)
 	$(LINK) $(SHARED) $(HOST_LIBS) $(CUDA_LIBS)
+	@ln -sf $(@F) $(@D)/$(SONAME)
 
 $(BUILD)/onramp-floor: $(call objects,artifact/floor/*.c src/base/address.c src/base/error.c)
 	$(LINK)
@@ -109,17 +115,8 @@ $(BUILD)/unit-tests: $(call objects,tests/unit/*.c) $(LOAD_OBJECTS) $(HOST_OBJEC
 $(BUILD)/tcp-tests: $(call objects,tests/tcp/*.c src/tcp/*.c)
 	$(LINK) $(HOST_LIBS) -lcmocka
 
-# A fuzzer is one file in tests/fuzz, and the sources that its own line names.
-FUZZERS := $(patsubst tests/fuzz/%.c,build/fuzz/%,$(wildcard tests/fuzz/*.c))
-build/fuzz/segments: $(wildcard src/tcp/*.[ch])
-build/fuzz/nats: tests/unit/bed.c tests/unit/nats_bed.c src/server/layout.c src/server/options.c \
-	$(addprefix src/executor/,builtins.c describe.c fft.c functions.c gemm.c runner.c) \
-	$(wildcard $(addprefix src/,$(addsuffix /*.[ch],base call dispatch loop nats region)))
-build/fuzz/%: tests/fuzz/%.c | libraries
-	@mkdir -p $(@D)
-	@echo "LINK $@"
-	@$(CLANG) $(HOST_FLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		-o $@ $(filter %.c,$^) $(HOST_LIBS) -lcmocka
+$(BUILD)/start-faults: $(call objects,tests/soak/*.c src/client/*.c) $(HOST_OBJECTS) $(KERNEL_OBJECTS)
+	$(LINK) $(HOST_LIBS) $(CUDA_LIBS)
 
 build/nats-client: $(call objects,tests/messaging/*.c)
 	$(LINK) -lnats
@@ -127,8 +124,8 @@ build/nats-client: $(call objects,tests/messaging/*.c)
 $(BUILD)/model-probe: $(call objects,tests/model/*.c src/model/*.c src/text/*.c src/base/*.c)
 	$(LINK) $(HOST_LIBS)
 
-$(BUILD)/obj/src/model/x86.o: HOST_FLAGS += -mavx2 -mfma -mf16c
-$(BUILD)/obj/src/model/portable.o: HOST_FLAGS += -Wno-psabi
+%/src/model/x86.o: HOST_FLAGS += -mavx2 -mfma -mf16c
+%/src/model/portable.o: HOST_FLAGS += -Wno-psabi
 
 $(BUILD)/obj/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
@@ -149,10 +146,11 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@PYTHONPATH=artifact $(SYSTEM_PYTHON) -m onramp_lab.demo
 
-test-builds: all $(BUILD)/model-probe build/nats-client $(FUZZERS) $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
+test-builds: all $(BUILD)/model-probe build/nats-client build/start-faults $(SIM_PROGRAMS) $(if $(HAVE_NVCC),build/gpu/dispatcher.ptx build/rules)
 	@$(MAKE) BUILD=build/asan SANITIZE=address,undefined build/asan/onramp build/asan/unit-tests \
 		build/asan/tcp-tests build/asan/model-probe $(if $(HAVE_NVCC),build/asan/sim/onramp)
 	@$(MAKE) BUILD=build/tsan SANITIZE=thread build/tsan/onramp build/tsan/unit-tests
+	@$(MAKE) fuzzers
 
 # Most tests wait more than they compute, so there are more workers than a small machine has CPUs.
 test test-full:
@@ -160,6 +158,12 @@ test test-full:
 	@$(MAKE) $(JOBS) WERROR=1 test-builds
 	@$(MAKE) lint paper-check
 	@$(PYTHON) -m pytest tests -n 3 --dist loadgroup --no-loadscope-reorder $(if $(filter test-full,$@),--full)
+
+soak fuzz:
+	@artifact/setup build run guest test
+	@$(MAKE) $(JOBS) test-builds
+	@$(PYTHON) -m pytest tests/$@ -v --long $(if $(filter fuzz,$@),-n $(shell nproc)) \
+		--record="$${OUT:-build/runs/$@-$$(date +%Y%m%d-%H%M%S)}"
 
 LAB := PYTHONPATH=artifact $(PYTHON) -m onramp_lab
 
@@ -200,8 +204,9 @@ dist:
 
 C_FILES := $(shell find src bpf gpu artifact tests -name '*.[ch]' -o -name '*.cu')
 SCRIPTS := .ci/run artifact/setup artifact/bundle artifact/guest artifact/guest-init \
+	artifact/install/files artifact/install/manual \
 	$(wildcard artifact/findings/logs/*.sh)
-UNBUILT := $(if $(HAVE_NVCC),,gpu/host/% tests/gpu/% artifact/examples/%) $(if $(LWIP),,$(LEFT_OUT))
+UNBUILT := $(if $(HAVE_NVCC),,gpu/host/% tests/gpu/% artifact/examples/dense.c) $(if $(LWIP),,$(LEFT_OUT))
 TIDY := xargs -P $(shell nproc) -I{} clang-tidy --quiet {} --
 
 lint:
@@ -224,4 +229,4 @@ format:
 clean:
 	rm -rf build
 
--include $(shell find $(BUILD)/obj build/bpf build/gpu -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj build/bpf build/gpu build/fuzz -name '*.d' 2>/dev/null)

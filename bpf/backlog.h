@@ -114,6 +114,8 @@ LOCAL_SUBPROGRAM int read_announcement(struct loop *loop NONNULL)
 	if (conn->cookie == cookie) {
 		conn->readable = true;
 		conn_wake(loop, conn);
+		if (flow->failed)
+			conn_break(loop, conn);
 	}
 	return true;
 }

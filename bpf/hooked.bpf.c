@@ -26,6 +26,8 @@ int BPF_PROG(loop_step, struct iou_ctx *context, struct iou_loop_params *params)
 	(void)ctx;
 	if (orders & STEP_SUBMIT_MASK)
 		bpf_io_uring_submit_sqes(context, orders & STEP_SUBMIT_MASK);
+	if (unsubmitted(this_loop()))
+		orders = 0;
 	params->cq_wait_idx =
 		*ring_word(this_loop()->cq_head) + (orders >> STEP_WAIT_SHIFT & STEP_WAIT_MASK);
 	return orders & STEP_DONE ? 1 : 0;

@@ -62,14 +62,22 @@ static void reap(void)
 			break;
 }
 
+static uint32_t unsubmitted(const struct kernel_loop *kernel)
+{
+	return kernel->sqes_used - load_acquire(ring_word(kernel->sq_head));
+}
+
 /* One turn. Returns STEP_ fields. */
 static uint32_t step(void)
 {
 	struct kernel_loop *kernel = this_loop();
 	struct ring *ring = &kernel->ring;
-	uint32_t orders;
+	uint32_t orders = unsubmitted(kernel);
 	int wait;
 
+	/* Short of memory, the kernel leaves entries. A turn would reuse what they point to. */
+	if (orders)
+		return orders;
 	/* A verdict is running on another CPU, and will be done in a microsecond. */
 	if (config.use_sockmap && !try_own_loop())
 		return 0;
@@ -85,7 +93,7 @@ static uint32_t step(void)
 	kernel->awake = wait == WAIT_NOT;
 	/* Entries first. Pairs with the kernel's acquire of the tail. */
 	store_release(ring_word(kernel->sq_tail), kernel->sqes_used);
-	orders = kernel->sqes_used - load_acquire(ring_word(kernel->sq_head));
+	orders = unsubmitted(kernel);
 	if (loop_is_done(&ring->loop))
 		orders |= STEP_DONE;
 	else if (wait != WAIT_NOT)

@@ -34,7 +34,8 @@
 
 /* The loader puts the region's map in this section's place, so its address is a constant. */
 char region_start[8] SEC(".data.region");
-const volatile struct kernel_config config;
+/* In a section of its own, since the compiler puts constants in .rodata as it likes. */
+const volatile struct kernel_config config SEC(".rodata.config");
 
 uint32_t fence_word;
 

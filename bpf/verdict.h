@@ -26,7 +26,7 @@ SEC("sockops")
 int enrol_socket(struct bpf_sock_ops *ops)
 {
 	uint64_t cookie = bpf_get_socket_cookie(ops);
-	struct flow flow = {0};
+	struct flow flow = {.passed = NEAR_WRAP};
 
 	if (ops->op == BPF_SOCK_OPS_STATE_CB && ops->args[1] == BPF_TCP_CLOSE)
 		bpf_map_delete_elem(&flows, &cookie);
@@ -35,7 +35,8 @@ int enrol_socket(struct bpf_sock_ops *ops)
 	/* A socket that does not fit the maps is served by the loop's own receive. */
 	if (bpf_map_update_elem(&flows, &cookie, &flow, BPF_NOEXIST))
 		return 1;
-	bpf_sock_ops_cb_flags_set(ops, BPF_SOCK_OPS_STATE_CB_FLAG);
+	bpf_sock_ops_cb_flags_set(ops,
+	                          (int)ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 	if (bpf_sock_hash_update(ops, &sockets, &cookie, BPF_NOEXIST))
 		bpf_map_delete_elem(&flows, &cookie);
 	return 1;
@@ -112,6 +113,8 @@ static void announce(struct flow *flow, uint64_t cookie)
 		return;
 	if (bpf_map_push_elem(&announcements, &cookie, BPF_ANY) == 0)
 		__sync_fetch_and_add(&announcements_made, 1);
+	else
+		flow->announced = 0; /* so that the next segment tries again */
 	ring_loop();
 }
 
@@ -156,6 +159,8 @@ int judge_segment(struct __sk_buff *skb)
 	if (!flow)
 		return SK_PASS;
 	flow->failed = flow->failed || !trim_overlap(skb, flow);
+	if (flow->failed && flow->conn)
+		announce(flow, cookie);
 	if (flow->failed)
 		return SK_DROP;
 	if (flow->conn && try_own_loop()) {

@@ -1,6 +1,6 @@
 /*
  * onramp, as a library: serve your own CUDA graphs or CPU functions on a TCP port.
- * docs/library.md is the manual, and artifact/examples/dense.c an example.
+ * docs/embedding.md is the manual, and artifact/examples/dense.c an example.
  *
  * A function that returns int returns a negative errno on failure, and onramp_error() then says
  * why. Nothing here prints or exits. Use one server from one thread at a time.
@@ -14,6 +14,8 @@
 extern "C" {
 #endif
 #pragma GCC visibility push(default)
+
+#define ONRAMP_VERSION "0.1.0"
 
 enum {
 	ONRAMP_RANK_MAX = 8,
@@ -87,6 +89,8 @@ struct onramp_step_row {
 
 struct onramp;
 
+/* The library's own ONRAMP_VERSION. */
+const char *onramp_version(void);
 /* Returns NULL without memory. */
 struct onramp *onramp_create(void);
 /* Before the start: sets any option of `onramp serve`, such as ("executor", "cuda"). */

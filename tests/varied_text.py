@@ -3,18 +3,19 @@
 import random
 
 PIECES = [
-    *"the quick Fox jumps it's DON'T we'Re naïve ß ſ 12345 3.14 ½ ٣٤ Ⅻ x² -- ?! ... <|im_end|> <|im <tool>".split(),  # noqa: RUF001, SIM905
+    *("the", "quick", "Fox", "jumps", "it's", "DON'T", "we'Re", "naïve", "ß", "\u017f"),
+    *("12345", "3.14", "½", "٣٤", "Ⅻ", "x²", "--", "?!", "...", "<|im_end|>", "<|im", "<tool>"),
     *(
         "привет",
         "καλημέρα",
-        "你好，世界",
+        "你好\uff0c世界",
         "こんにちは",
         "한국어",
         "\u1112\u1161\u11ab",
         "مرحبا",
         "नमस्ते",
         "สวัสดี",
-    ),  # noqa: RUF001
+    ),
     *(
         "e\u0301",
         "a\u0323\u0307",

@@ -49,10 +49,10 @@ def commit() -> str:
     return run([*git, "rev-parse", "--short=12", "HEAD"]).strip() + "-modified" * bool(changes)
 
 
-def _describe_host(testbed: Testbed) -> dict[str, Any]:
+def describe_machine() -> dict[str, Any]:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs"
-    return {"kernel": os.uname().release, "cpu": cpu} | testbed.describe()
+    return {"kernel": os.uname().release, "cpu": cpu}
 
 
 @contextmanager
@@ -205,7 +205,7 @@ class Collector:
             except LabError as error:
                 raise LabError(f"{block.experiment} {cell}: {error}") from error
             progress.advance(block, trial)
-        self._record(block, _describe_host(testbed()), results)
+        self._record(block, describe_machine() | testbed().describe(), results)
 
     def collect(self, names: list[str]) -> None:
         blocks = [block for name in names for block in self.plan(name)]

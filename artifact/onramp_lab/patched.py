@@ -23,7 +23,7 @@ def build_patched(patch: str) -> None:
         return
     tree = BUILD / "patched" / patch
     shutil.rmtree(tree, ignore_errors=True)
-    for folder in ("src", "bpf", "gpu", "tests/gpu"):
+    for folder in ("src", "bpf", "gpu", "tests/gpu", "artifact/install"):
         shutil.copytree(ROOT / folder, tree / folder)
     shutil.copy(ROOT / "Makefile", tree)
     run(["patch", "-p1"], source.read_text(), cwd=tree)

@@ -43,7 +43,7 @@ def _plan_of(folder: Path) -> Any:
         return None
 
 
-def _open_folder(asked: Path | None, plan: dict[str, Any]) -> Path:
+def open_folder(asked: Path | None, plan: dict[str, Any]) -> Path:
     if asked is None:
         started = sorted(RUNS.iterdir()) if RUNS.exists() else []
         unfinished = [f for f in started if _plan_of(f) == plan and not (f / FINISHED).exists()]
@@ -76,7 +76,7 @@ def collect_into(
 ) -> Collector:
     plan = {"commit": commit(), "experiments": names, "quick": quick, "seed": seed}
     programs = os.path.relpath(PROGRAMS, ROOT)
-    folder = _open_folder(out, plan | {"settings": asdict(settings), "programs": programs})
+    folder = open_folder(out, plan | {"settings": asdict(settings), "programs": programs})
     collector = Collector(Dataset(folder), settings, quick, seed * 1_000_000)
     collector.collect(names)
     (folder / FINISHED).touch()

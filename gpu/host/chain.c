@@ -139,6 +139,8 @@ int chain_detach(struct gpu *gpu, struct error *error)
 
 	if (!gpu->region || gpu->stuck)
 		return 0;
+	/* The current device is each thread's own. */
+	cudaSetDevice(gpu->device);
 	store_release(&gpu->region->stop, 1);
 	status = check_end(gpu, await_stream(gpu, true), error);
 	if (!gpu->stuck) {

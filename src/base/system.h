@@ -1,6 +1,7 @@
 /* Clocks, descriptors and doorbells. */
 #pragma once
 
+#include <errno.h>
 #include <stdint.h>
 #include <sys/eventfd.h>
 #include <time.h>
@@ -40,7 +41,8 @@ static inline void sleep_ns(uint64_t ns)
 {
 	struct timespec span = timespec_of(ns);
 
-	nanosleep(&span, NULL);
+	while (nanosleep(&span, &span) && errno == EINTR)
+		continue;
 }
 
 static inline void close_fd(int *fd)

@@ -94,7 +94,7 @@ SUBPROGRAM int call_admit(struct loop *loop NONNULL, struct conn *conn NONNULL)
 	struct pool *pool;
 	bool is_large;
 
-	call->notice = judge(loop, header);
+	call->notice = conn->is_surplus ? NOTICE_CROWDED : judge(loop, header);
 	if (!call->notice && header->type == FRAME_CALL) {
 		input_len = header->length;
 		output_len = output_len_of(function_at(loop, header->function), input_len);

@@ -27,6 +27,8 @@ void notices_render(struct notice notices[NOTICE_COUNT], const struct server_opt
 	       "not a valid frame: the reserved and status fields must be 0");
 	render(&notices[NOTICE_PING_PAYLOAD], STATUS_BAD_FRAME,
 	       "not a valid frame: a PING has no payload");
+	render(&notices[NOTICE_CROWDED], STATUS_BUSY,
+	       "busy: the limit of %u connections is reached", options->connections);
 	render(&notices[NOTICE_TOO_LARGE], STATUS_TOO_LARGE,
 	       "the payload is over the limit of %u bytes", options->max_payload);
 	render(&notices[NOTICE_UNKNOWN_FUNCTION], STATUS_UNKNOWN_FUNCTION,

@@ -1,7 +1,5 @@
 /* onramp call */
-#include <ctype.h>
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +7,8 @@
 
 #include "cli/cli.h"
 #include "client/client.h"
+#include "client/numbers.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 /* Room for a number written out in full, with its separators. */
 #define TEXT_PER_BYTE 16
 
@@ -48,47 +46,11 @@ static int read_input(const char *path, size_t limit, struct bytes *input, struc
 	return status;
 }
 
-static bool is_separator(char c)
-{
-	return isspace((unsigned char)c) || (c && strchr(",;[]\"", c));
-}
-
-/* Counts every number in the text, and stores the first `room` of them. */
-static int scan_numbers(const struct bytes *text, float *values, uint32_t room, struct error *error)
-{
-	const char *end = text->data + text->len;
-	char *at = text->data + (strncmp(text->data, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
-	unsigned line = 1;
-	uint32_t count = 0;
-
-	if (memchr(text->data, 0, text->len))
-		return error_set(error, -EINVAL,
-		                 "the input is not UTF-8 text. Save it as that, or pass --raw for "
-		                 "binary floats");
-	while (at < end) {
-		char *token = at;
-		float value;
-
-		if (is_separator(*at)) {
-			line += *at++ == '\n';
-			continue;
-		}
-		value = strtof(token, &at);
-		if (at == token || (at < end && !is_separator(*at)) || !isfinite(value))
-			return error_set(error, -EINVAL, "line %u: '%.*s' is not a float32 number",
-			                 line, (int)strcspn(token, " \t\r\n,;"), token);
-		if (count < room)
-			values[count] = value;
-		count++;
-	}
-	return (int)count;
-}
-
 static int text_to_floats(const struct function_info *info, struct bytes *input,
                           struct error *error)
 {
 	float *values = calloc(info->floats, sizeof(*values));
-	int count = values ? scan_numbers(input, values, info->floats, error)
+	int count = values ? scan_numbers(input->data, input->len, values, info->floats, error)
 	                   : error_system(error, -ENOMEM, "read the input");
 
 	free(input->data);

@@ -7,6 +7,7 @@
 
 #include "base/system.h"
 #include "cli/cli.h"
+#include "onramp.h"
 
 static const struct {
 	const char *name;
@@ -46,7 +47,10 @@ static void list_commands(FILE *out)
 	fprintf(out, "usage: onramp COMMAND [options]\n\n");
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
 		fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].summary);
-	fprintf(out, "\n'onramp COMMAND --help' lists a command's options.\n");
+	fprintf(out, "\n'onramp COMMAND --help' lists a command's options, and 'onramp --version' "
+	             "gives the version.\n"
+	             "\nexamples:\n  onramp serve --http 127.0.0.1:8000 &\n  seq 64 | onramp call "
+	             "gemm\n  curl http://127.0.0.1:8000/metrics\n");
 }
 
 int main(int argc, char **argv)
@@ -60,6 +64,10 @@ int main(int argc, char **argv)
 			return commands[i].run(argc - 1, argv + 1);
 	if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
 		list_commands(stdout);
+		return EXIT_SUCCESS;
+	}
+	if (strcmp(name, "--version") == 0 || strcmp(name, "-V") == 0) {
+		puts("onramp " ONRAMP_VERSION);
 		return EXIT_SUCCESS;
 	}
 	if (argc > 1)

@@ -1,18 +1,22 @@
 /* onramp serve */
+#include <grp.h>
 #include <pthread.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 
 #include "base/system.h"
+#include "base/thread.h"
 #include "cli/cli.h"
 #include "loop/side.h"
 #include "server/server.h"
 
-static void parse(struct server_options *options, int argc, char **argv)
+static void parse(struct server_options *options, const char **user, int argc, char **argv)
 {
 	struct flag flags[SERVER_FLAGS_MAX];
+	size_t count = server_flags(options, flags);
 	bool verbose = false;
 	const struct usage usage = {
 		"onramp serve",
@@ -28,8 +32,9 @@ static void parse(struct server_options *options, int argc, char **argv)
 		flags,
 	};
 
-	flags[server_flags(options, flags)] =
-		(struct flag){"verbose", NULL, "print libbpf's diagnostics", .on = &verbose};
+	flags[count++] =
+		(struct flag){"user", "NAME", "become this user after start-up", .text = user};
+	flags[count] = (struct flag){"verbose", NULL, "print libbpf's diagnostics", .on = &verbose};
 	parse_flags(&usage, argc, argv);
 	if (verbose)
 		be_verbose();
@@ -56,14 +61,61 @@ static void show_progress(const char *file, uint64_t done, uint64_t total)
 	        done == total ? "\n" : "");
 }
 
-/* Until the server runs there is nothing to drain, so a download can be interrupted. */
-static int start(struct server **server, struct server_options *options, struct error *error)
+/* Unlike dropping capabilities, this reaches the threads that a GPU's driver has started too. */
+static int become(const struct passwd *user, struct error *error)
 {
+	int status = thread_drop_privileges(error);
+
+	if (!status && user &&
+	    (initgroups(user->pw_name, user->pw_gid) || setgid(user->pw_gid) ||
+	     setuid(user->pw_uid)))
+		return error_system(error, -errno, "become the user %s", user->pw_name);
+	return status;
+}
+
+/* Until the server runs there is nothing to drain, so a download can be interrupted. */
+static int start(struct server **server, struct server_options *options, const char *user_name,
+                 struct error *error)
+{
+	const struct passwd *user = user_name ? getpwnam(user_name) : NULL;
+	int status;
+
+	if (user_name && !user)
+		return error_set(error, -ENOENT, "there is no user named '%s'", user_name);
+	if (user && user->pw_uid == geteuid())
+		user = NULL;
+	if (user && geteuid() != 0)
+		return error_set(error, -EPERM, "only root can become the user %s", user_name);
+	if (user)
+		threads_expect_new_user();
 	options->warn = warn;
 	options->progress = show_progress;
 	if (!options->api_key)
 		options->api_key = getenv("ONRAMP_API_KEY");
-	return server_start(server, options, error);
+	status = server_start(server, options, error);
+	if (!status && (status = become(user, error)))
+		server_destroy(*server);
+	return status;
+}
+
+static void describe_work(const struct server *server)
+{
+	const struct server_options *options = server_options(server);
+	const struct timeouts *timeouts = &options->timeouts;
+	char idle[32] = "for ever";
+
+	if (timeouts->idle_ms)
+		snprintf(idle, sizeof(idle), "for %u ms", timeouts->idle_ms);
+	fprintf(stderr, "onramp: version %s, process %d, as user %u with no capabilities\n",
+	        ONRAMP_VERSION, getpid(), geteuid());
+	fprintf(stderr, "onramp: serving echo, gemm of size %u and fft of size %u%s%s\n",
+	        options->builtins.gemm_size, options->builtins.fft_size,
+	        options->model.name ? ", and the model " : "",
+	        options->model.name ? options->model.name : "");
+	fprintf(stderr,
+	        "onramp: payloads of up to %u bytes in %u MiB of buffers. A call may queue for %u "
+	        "ms, and a connection idle %s\n",
+	        options->max_payload, server_region_size(server) >> 20, timeouts->queue_ms, idle);
 }
 
 static void announce(const struct server *server)
@@ -126,15 +178,16 @@ static void serve_until_stopped(const struct server *server, int signals)
 int serve_command(int argc, char **argv)
 {
 	struct server_options options = server_defaults;
+	const char *user = NULL;
 	struct server *server;
 	struct error error;
 	sigset_t handled;
 	int signals;
 	int status;
 
-	parse(&options, argc, argv);
+	parse(&options, &user, argc, argv);
 	signal(SIGPIPE, SIG_IGN);
-	if (start(&server, &options, &error))
+	if (start(&server, &options, user, &error))
 		return fail(&error);
 	sigemptyset(&handled);
 	sigaddset(&handled, SIGTERM);
@@ -147,6 +200,7 @@ int serve_command(int argc, char **argv)
 		server_destroy(server);
 		return fail(&error);
 	}
+	describe_work(server);
 	announce(server);
 	serve_until_stopped(server, signals);
 	/* A second signal ends the process without waiting for the drain. */

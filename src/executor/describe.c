@@ -1,5 +1,6 @@
 /* Telling clients, and the other side of the region, what the functions are. */
 #include <jansson.h>
+#include <stdlib.h>
 
 #include "call/wire.h"
 #include "executor/functions.h"
@@ -9,10 +10,16 @@ static json_t *describe_tensor(const struct onramp_tensor *tensor)
 {
 	json_t *shape = json_array();
 
-	for (uint32_t i = 0; i < tensor->rank; i++)
-		json_array_append_new(shape, tensor->shape[i] == ONRAMP_ANY_LENGTH
-		                                     ? json_null()
-		                                     : json_integer(tensor->shape[i]));
+	for (uint32_t i = 0; i < tensor->rank; i++) {
+		uint32_t length = tensor->shape[i];
+
+		if (json_array_append_new(shape, length == ONRAMP_ANY_LENGTH
+		                                         ? json_null()
+		                                         : json_integer(length))) {
+			json_decref(shape);
+			return NULL;
+		}
+	}
 	return json_pack("{s:s, s:o}", "type", tensor->type, "shape", shape);
 }
 
@@ -23,12 +30,24 @@ static int append(json_t *list, int id, const struct function *function)
 		json_pack("{s:i, s:s, s:o, s:o, s:i}", "id", id, "name", function->spec.name,
 	                  "input", describe_tensor(&function->input), "output",
 	                  describe_tensor(&function->output), "work", function->spec.work);
+	int failed = id == FUNCTION_GENERATE &&
+	             json_object_update_new(entry, json_pack("{s:s, s:i, s:i}", "model",
+	                                                     model->name, "context", model->context,
+	                                                     "vocabulary", model->vocabulary));
 
-	if (id == FUNCTION_GENERATE)
-		json_object_update_new(entry,
-		                       json_pack("{s:s, s:i, s:i}", "model", model->name, "context",
-		                                 model->context, "vocabulary", model->vocabulary));
-	return json_array_append_new(list, entry);
+	return json_array_append_new(list, entry) || failed;
+}
+
+/* json_dumps() drops part of a key without saying so, if its buffer cannot grow. */
+static char *text_of(const json_t *root)
+{
+	size_t len = json_dumpb(root, NULL, 0, JSON_COMPACT);
+	char *text = len ? calloc(1, len + 1) : NULL;
+
+	if (text && json_dumpb(root, text, len, JSON_COMPACT) == len)
+		return text;
+	free(text);
+	return NULL;
 }
 
 char *functions_describe(const struct functions *functions, uint32_t max_payload)
@@ -47,7 +66,7 @@ char *functions_describe(const struct functions *functions, uint32_t max_payload
 	for (int id = 0; id < REGION_MAX_FUNCTIONS && !failed; id++)
 		if (function_exists(&functions->at[id]))
 			failed = append(list, id, &functions->at[id]);
-	text = failed ? NULL : json_dumps(root, JSON_COMPACT);
+	text = failed ? NULL : text_of(root);
 	json_decref(root);
 	return text;
 }

@@ -16,6 +16,7 @@ struct executor_thread {
 	int doorbell; /* rung for new work, if the executor has doorbells, and for `stop` */
 	const int *loop_doorbells;
 	void *state;
+	uint32_t is_absent; /* no other process is attached */
 	/* open() names the accelerator, if it uses one. */
 	char device[256];
 	char device_bus[32];

@@ -63,6 +63,7 @@ static int external_open(struct executor_thread *thread, struct error *error)
 	thread->state = state;
 	if (!state)
 		return error_system(error, -ENOMEM, "start the external executor");
+	store_release(&thread->is_absent, true);
 	state->peer = -1;
 	state->listener = -1;
 	if (function_exists(&thread->functions->at[ONRAMP_FIRST_ID]))
@@ -127,6 +128,7 @@ static int external_run(struct executor_thread *thread, struct error *error)
 			close_fd(&state->peer);
 		else if (fds[1].revents)
 			hand_over(thread);
+		store_release(&thread->is_absent, state->peer < 0);
 	}
 	return 0;
 }

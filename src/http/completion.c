@@ -88,16 +88,6 @@ static void take_tokens(struct visitor *visitor, struct span ids)
 	}
 }
 
-static int status_for(enum call_status status)
-{
-	if (status == STATUS_BUSY)
-		return HTTP_STATUS_TOO_MANY_REQUESTS;
-	if (status == STATUS_SHUTTING_DOWN)
-		return HTTP_STATUS_SERVICE_UNAVAILABLE;
-	return status == STATUS_EXECUTOR_FAILED ? HTTP_STATUS_INTERNAL_SERVER_ERROR
-	                                        : HTTP_STATUS_BAD_REQUEST;
-}
-
 static void admit(struct visitor *visitor)
 {
 	struct completion_state *completion = &visitor->exchange->completion;
@@ -109,21 +99,20 @@ static void admit(struct visitor *visitor)
 	if (input)
 		memcpy(input, completion->input.bytes, completion->input.len);
 	buffer_free(&completion->input);
-	completion->is_admitted = true;
+	visitor->exchange->is_admitted = true;
 	nested_submit(visitor->loop, visitor->conn);
 }
 
-void completion_advance(struct visitor *visitor)
+static void advance(struct visitor *visitor)
 {
 	struct frame_header header;
 	struct span payload;
 
-	if (!visitor->exchange->completion.is_admitted)
+	if (!visitor->exchange->is_admitted)
 		admit(visitor);
 	while (visitor->exchange && nested_reply(visitor->loop, visitor->conn, &header, &payload)) {
 		if (header.type == FRAME_ERROR) {
-			respond_error(visitor, status_for(header.status), NULL, NULL, "%.*s",
-			              (int)payload.len, payload.start);
+			respond_call_error(visitor, header.status, payload);
 		} else if (header.type == FRAME_RESULT) {
 			finish(visitor, payload.start[0] == STREAM_AT_LIMIT);
 		} else {
@@ -172,8 +161,8 @@ void completion_start(struct visitor *visitor, bool is_chat)
 	/* The one clock that a protocol reads: nothing but this field depends on it. */
 	completion->created_s = time(NULL);
 	if (read_parameters(visitor, body)) {
-		visitor->exchange->is_completing = true;
-		completion_advance(visitor);
+		visitor->exchange->advance = advance;
+		advance(visitor);
 	}
 	json_decref(body);
 }

@@ -11,6 +11,7 @@
 #include "text/transcript.h"
 
 enum {
+	/* For JSON. A call's body may be as long as any payload. */
 	HTTP_BODY_MAX = 1 << 20,
 	HTTP_FIELD_MAX = 512,
 };
@@ -18,7 +19,8 @@ enum {
 /* Nothing in it changes once the loops run. */
 struct site {
 	const struct server_options *options;
-	const struct model_config *model;
+	const struct observer *observer;
+	const struct model_config *model; /* NULL if there is none, and then so is the tokenizer */
 	struct tokenizer *tokenizer;
 	struct chat chat;
 	int64_t started_s; /* since 1970 */
@@ -43,7 +45,6 @@ struct completion_state {
 	bool is_chat;
 	bool streams;
 	bool streams_usage;
-	bool is_admitted;
 	uint64_t id;
 	int64_t created_s;
 	uint32_t prompt_len;
@@ -51,6 +52,8 @@ struct completion_state {
 	struct buffer input; /* of the generate call, until that is admitted */
 	struct transcript transcript;
 };
+
+struct visitor;
 
 /* It lasts from a request's first byte until its response is in the outbox. */
 struct exchange {
@@ -67,7 +70,12 @@ struct exchange {
 	bool is_head;
 	bool keeps_alive;
 	bool has_begun_stream;
-	bool is_completing;
+	uint32_t body_max;
+	/* For one that needs a call: makes that if it is still to do, and passes on what has come.
+	 */
+	void (*advance)(struct visitor *visitor);
+	uint16_t function;
+	bool is_admitted;
 	struct completion_state completion;
 };
 
@@ -80,6 +88,13 @@ struct visitor {
 	http_parser parser;
 };
 
+#define CALL_PATH "/call/"
+
+static inline enum health site_health(const struct site *site)
+{
+	return site->observer->health(site->observer->server);
+}
+
 static inline struct span field_span(const struct field *field)
 {
 	return field->len <= HTTP_FIELD_MAX ? (struct span){field->text, field->len} : SPAN("");
@@ -91,11 +106,14 @@ uint32_t request_parse(struct visitor *visitor, struct span bytes);
 /* routes.c. Answers a whole request, or starts to. */
 void route_request(struct visitor *visitor);
 
-/* response.c. The first three end the exchange, and take over their JSON. */
+/* response.c. The first five end the exchange. All take over their JSON. */
 void respond(struct visitor *visitor, int status, json_t *body);
 /* In OpenAI's form. `parameter` and `code` may be NULL. */
 void respond_error(struct visitor *visitor, int status, const char *parameter, const char *code,
                    const char *format, ...) __attribute__((format(printf, 5, 6)));
+/* With the text of a call's ERROR. */
+void respond_call_error(struct visitor *visitor, enum call_status status, struct span text);
+void respond_bytes(struct visitor *visitor, int status, const char *type, struct span body);
 void respond_stream_end(struct visitor *visitor);
 void respond_event(struct visitor *visitor, json_t *event);
 void respond_continue(struct visitor *visitor);
@@ -107,5 +125,13 @@ bool read_parameters(struct visitor *visitor, json_t *body);
 
 /* completion.c */
 void completion_start(struct visitor *visitor, bool is_chat);
-/* Makes the call if that is still to do, and passes on what has come of it. */
-void completion_advance(struct visitor *visitor);
+
+/* These serve a route. `rest` is what follows a path that ends in a slash. */
+
+/* call.c */
+void serve_call(struct visitor *visitor, struct span rest);
+
+/* monitoring.c */
+void serve_health(struct visitor *visitor, struct span rest);
+void serve_readiness(struct visitor *visitor, struct span rest);
+void serve_metrics(struct visitor *visitor, struct span rest);

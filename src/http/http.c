@@ -10,11 +10,6 @@
 #include "http/exchange.h"
 #include "loop/protocol.h"
 
-enum {
-	/* For each loop's unfinished requests and unsent responses. */
-	HTTP_MEMORY = 256 << 20,
-};
-
 static struct visitor *visitor_of(struct loop *loop, const struct conn *conn)
 {
 	return &((struct desk *)loop->sides[PROTOCOL_HTTP])->visitors[conn_index(loop, conn)];
@@ -27,6 +22,8 @@ static void open_visitor(struct loop *loop, struct conn *conn)
 	*visitor = (struct visitor){.desk = loop->sides[PROTOCOL_HTTP], .loop = loop, .conn = conn};
 	http_parser_init(&visitor->parser, HTTP_REQUEST);
 	visitor->parser.data = visitor;
+	/* It may be a health check, so it gets one request, in the time for an unfinished one. */
+	conn->is_mid_message = conn->is_surplus;
 }
 
 static bool is_answering(const struct visitor *visitor)
@@ -38,8 +35,8 @@ static void tend(struct loop *loop, struct conn *conn)
 {
 	struct visitor *visitor = visitor_of(loop, conn);
 
-	if (visitor->exchange && visitor->exchange->is_completing)
-		completion_advance(visitor);
+	if (visitor->exchange && visitor->exchange->advance)
+		visitor->exchange->advance(visitor);
 }
 
 /* It goes on reading while it answers, to learn if the client goes. It pauses only for more bytes.
@@ -58,7 +55,7 @@ static int input(struct loop *loop, struct conn *conn, const char *bytes, uint32
 		}
 	}
 	conn->paused = rest.len > 0 && conn->phase == CONN_OPEN;
-	conn->is_mid_message = visitor->exchange && !is_answering(visitor);
+	conn->is_mid_message = (visitor->exchange || conn->is_surplus) && !is_answering(visitor);
 	return (int)(len - rest.len);
 }
 
@@ -106,7 +103,7 @@ static bool open_desk(struct site *site, struct loop *loop)
 
 	desk->site = site;
 	loop->sides[PROTOCOL_HTTP] = desk;
-	return block_pool_open(&desk->blocks, HTTP_MEMORY) &&
+	return block_pool_open(&desk->blocks, (uint64_t)site->options->http_mib << 20) &&
 	       (desk->visitors = calloc(loop->conns.capacity, sizeof(struct visitor))) &&
 	       getrandom(&desk->random, sizeof(desk->random), 0) > 0;
 }
@@ -115,11 +112,28 @@ static int check_options(const struct side_setting *setting, struct error *error
 {
 	const char *key = setting->options->api_key;
 
-	if (!generate_config(setting->functions))
-		return error_set(error, -EINVAL, "--http serves a model, so it needs --model");
+	if ((uint64_t)setting->options->max_payload * 4 > (uint64_t)setting->options->http_mib
+	                                                          << 20)
+		return error_set(error, -EINVAL,
+		                 "--http-memory must be at least four times --max-payload");
 	if (key && (!key[0] || strlen(key) > HTTP_FIELD_MAX / 2))
 		return error_set(error, -EINVAL, "an API key has 1 to %d bytes",
 		                 HTTP_FIELD_MAX / 2);
+	return 0;
+}
+
+static int open_text(struct site *site, struct error *error)
+{
+	int status = tokenizer_open(&site->tokenizer, site->model->folder, error);
+
+	if (status || (status = chat_open(&site->chat, site->model->folder, error)))
+		return status;
+	if (!site->chat.template && site->options->warn) {
+		struct error warning = site->chat.reason;
+
+		error_remedy(&warning, 0, "Chat requests will be refused");
+		site->options->warn(warning.text);
+	}
 	return 0;
 }
 
@@ -136,15 +150,9 @@ static int create(void **shared, const struct side_setting *setting, struct erro
 	site->options = setting->options;
 	site->model = generate_config(setting->functions);
 	site->started_s = time(NULL);
-	if ((status = tokenizer_open(&site->tokenizer, site->model->folder, error)) ||
-	    (status = chat_open(&site->chat, site->model->folder, error)))
+	site->observer = setting->observer;
+	if (site->model && (status = open_text(site, error)))
 		return status;
-	if (!site->chat.template && site->options->warn) {
-		struct error warning = site->chat.reason;
-
-		error_remedy(&warning, 0, "Chat requests will be refused");
-		site->options->warn(warning.text);
-	}
 	for (uint32_t i = 0; i < setting->loop_count; i++)
 		if (!open_desk(site, setting->loops[i]))
 			return error_system(error, -errno, "start the HTTP server");

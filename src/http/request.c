@@ -65,8 +65,11 @@ static int on_headers_end(http_parser *parser)
 	exchange->is_old =
 		parser->http_major < 1 || (parser->http_major == 1 && parser->http_minor == 0);
 	exchange->is_head = parser->method == HTTP_HEAD;
+	exchange->body_max = span_starts_with(field_span(&exchange->target), SPAN(CALL_PATH))
+	                             ? ((struct visitor *)parser->data)->loop->call.max_payload
+	                             : HTTP_BODY_MAX;
 	exchange->is_too_large =
-		(parser->flags & F_CONTENTLENGTH) && parser->content_length > HTTP_BODY_MAX;
+		(parser->flags & F_CONTENTLENGTH) && parser->content_length > exchange->body_max;
 	if (exchange->expects_continue && !exchange->is_too_large && !exchange->is_old)
 		respond_continue(parser->data);
 	return exchange->is_too_large ? -1 : 0;
@@ -77,7 +80,7 @@ static int on_body(http_parser *parser, const char *bytes, size_t len)
 	struct block_pool *blocks = &((struct visitor *)parser->data)->desk->blocks;
 	struct exchange *exchange = exchange_of(parser);
 
-	exchange->is_too_large = exchange->body.len + len > HTTP_BODY_MAX;
+	exchange->is_too_large = exchange->body.len + len > exchange->body_max;
 	/* Half the pool is kept for responses. */
 	if (exchange->is_too_large || blocks->in_use >= blocks->capacity / 2)
 		return -1;
@@ -103,8 +106,8 @@ static void refuse(struct visitor *visitor, enum http_errno fault)
 	if (!visitor->exchange)
 		conn_abort(visitor->loop, visitor->conn);
 	else if (visitor->exchange->is_too_large)
-		respond_error(visitor, 413, NULL, NULL, "the body is over the limit of %d bytes",
-		              HTTP_BODY_MAX);
+		respond_error(visitor, 413, NULL, NULL, "the body is over the limit of %u bytes",
+		              visitor->exchange->body_max);
 	else if (fault == HPE_CB_body)
 		respond_error(visitor, 503, NULL, NULL,
 		              "the server has no room for more request bodies just now");

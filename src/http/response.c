@@ -35,7 +35,8 @@ static void put_head(struct visitor *visitor, int status, const char *type)
 {
 	struct exchange *exchange = visitor->exchange;
 
-	exchange->keeps_alive &= visitor->loop->stage == LOOP_SERVING;
+	if (visitor->conn->is_surplus || site_health(visitor->desk->site) == HEALTH_LEAVING)
+		exchange->keeps_alive = false;
 	put_line(visitor, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\n%s%s%s", status,
 	         http_status_str(status), type,
 	         exchange->keeps_alive ? "" : "Connection: close\r\n",
@@ -71,16 +72,21 @@ void exchange_end(struct visitor *visitor)
 	visitor->exchange = NULL;
 }
 
+void respond_bytes(struct visitor *visitor, int status, const char *type, struct span body)
+{
+	put_head(visitor, status, type);
+	put_line(visitor, "Content-Length: %u\r\n\r\n", body.len);
+	if (!visitor->exchange->is_head)
+		put(visitor, body);
+	exchange_end(visitor);
+}
+
 void respond(struct visitor *visitor, int status, json_t *body)
 {
 	char *text = text_of(visitor, body);
 
-	put_head(visitor, status, "application/json");
-	put_line(visitor, "Content-Length: %zu\r\n\r\n", text ? strlen(text) : 0);
-	if (text && !visitor->exchange->is_head)
-		put(visitor, span_of(text));
+	respond_bytes(visitor, status, "application/json", span_of(text ? text : ""));
 	free(text);
-	exchange_end(visitor);
 }
 
 void respond_continue(struct visitor *visitor)
@@ -159,4 +165,19 @@ void respond_error(struct visitor *visitor, int status, const char *parameter, c
 	}
 	respond_event(visitor, body);
 	respond_stream_end(visitor);
+}
+
+void respond_call_error(struct visitor *visitor, enum call_status status, struct span text)
+{
+	static const int statuses[] = {
+		[STATUS_BAD_FRAME] = HTTP_STATUS_BAD_REQUEST,
+		[STATUS_TOO_LARGE] = HTTP_STATUS_PAYLOAD_TOO_LARGE,
+		[STATUS_UNKNOWN_FUNCTION] = HTTP_STATUS_NOT_FOUND,
+		[STATUS_BAD_INPUT] = HTTP_STATUS_BAD_REQUEST,
+		[STATUS_BUSY] = HTTP_STATUS_TOO_MANY_REQUESTS,
+		[STATUS_SHUTTING_DOWN] = HTTP_STATUS_SERVICE_UNAVAILABLE,
+		[STATUS_EXECUTOR_FAILED] = HTTP_STATUS_INTERNAL_SERVER_ERROR,
+	};
+
+	respond_error(visitor, statuses[status], NULL, NULL, "%.*s", (int)text.len, text.start);
 }

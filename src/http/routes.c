@@ -59,16 +59,27 @@ static void complete_chat(struct visitor *visitor, struct span rest)
 	completion_start(visitor, true);
 }
 
+enum needs {
+	NEEDS_NOTHING,
+	NEEDS_KEY,
+	NEEDS_KEY_AND_MODEL,
+};
+
 /* A path that ends in a slash takes whatever follows it. */
 static const struct route {
 	enum http_method method;
+	enum needs needs;
 	const char *path;
 	void (*serve)(struct visitor *visitor, struct span rest);
 } routes[] = {
-	{HTTP_GET, "/v1/models", list_models},
-	{HTTP_GET, "/v1/models/", show_model},
-	{HTTP_POST, "/v1/completions", complete_text},
-	{HTTP_POST, "/v1/chat/completions", complete_chat},
+	{HTTP_GET, NEEDS_NOTHING, "/healthz", serve_health},
+	{HTTP_GET, NEEDS_NOTHING, "/readyz", serve_readiness},
+	{HTTP_GET, NEEDS_NOTHING, "/metrics", serve_metrics},
+	{HTTP_POST, NEEDS_KEY, CALL_PATH, serve_call},
+	{HTTP_GET, NEEDS_KEY_AND_MODEL, "/v1/models", list_models},
+	{HTTP_GET, NEEDS_KEY_AND_MODEL, "/v1/models/", show_model},
+	{HTTP_POST, NEEDS_KEY_AND_MODEL, "/v1/completions", complete_text},
+	{HTTP_POST, NEEDS_KEY_AND_MODEL, "/v1/chat/completions", complete_chat},
 };
 
 static const struct route *find_route(struct span path)
@@ -103,13 +114,18 @@ void route_request(struct visitor *visitor)
 	visitor->desk->requests++;
 	path.len = query ? (uint32_t)(query - path.start) : path.len;
 	route = find_route(path);
-	if (!is_authorized(exchange, visitor->desk->site->options->api_key))
+	if ((!route || route->needs != NEEDS_NOTHING) &&
+	    !is_authorized(exchange, visitor->desk->site->options->api_key))
 		respond_error(visitor, HTTP_STATUS_UNAUTHORIZED, NULL, "invalid_api_key",
 		              "this server needs its API key, as 'Authorization: Bearer KEY'");
 	else if (!route)
 		respond_error(visitor, HTTP_STATUS_NOT_FOUND, NULL, NULL,
-		              "there is no such path. There are /v1/models, /v1/completions and "
+		              "there is no such path. There are /healthz, /readyz, /metrics, "
+		              "/call/NAME, /v1/models, /v1/completions and "
 		              "/v1/chat/completions");
+	else if (route->needs == NEEDS_KEY_AND_MODEL && !visitor->desk->site->model)
+		respond_error(visitor, HTTP_STATUS_NOT_FOUND, NULL, "model_not_found",
+		              "this server was started without --model");
 	else if (route->method != method)
 		respond_error(visitor, HTTP_STATUS_METHOD_NOT_ALLOWED, NULL, NULL, "%s takes %s",
 		              route->path, http_method_str(route->method));

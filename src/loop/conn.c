@@ -1,16 +1,31 @@
 /* A connection's life: its receive buffer, its deadlines, and how it closes. */
 #include "loop/protocol.h"
 
+enum {
+	/* A surplus connection's record is needed for the next one. */
+	SURPLUS_LINGER_MS = 100,
+};
+
 void conn_open(struct loop *loop, struct conn *conn, uint32_t handle, enum protocol protocol)
 {
 	*conn = (struct conn){
-		.self = conn->self, .handle = handle, .phase = CONN_OPEN, .protocol = protocol};
+		.self = conn->self,
+		.handle = handle,
+		.phase = CONN_OPEN,
+		.protocol = protocol,
+		.received = NEAR_WRAP,
+		.is_surplus = loop->places_left == 0,
+	};
+	loop->places_left -= !conn->is_surplus;
+	loop->counters.turned_away += conn->is_surplus;
 	loop->open_count++;
 	loop->counters.accepted++;
 	if (loop->stage >= LOOP_FINISHING)
 		conn->phase = CONN_FINISHING;
 	if (is_side(conn))
 		SIDE(conn)->open(loop, conn);
+	else if (conn->is_surplus && conn->phase == CONN_OPEN)
+		call_turn_away(conn);
 	conn_wake(loop, conn);
 }
 
@@ -42,6 +57,7 @@ SUBPROGRAM int conn_release(struct loop *loop NONNULL, struct conn *conn NONNULL
 	conn->cookie = 0;
 	pool_push(&loop->conns, conn->self);
 	loop->open_count--;
+	loop->places_left += !conn->is_surplus;
 	loop->accept_paused = false;
 	return 0;
 }
@@ -79,20 +95,40 @@ static void start_input_deadline(struct loop *loop, struct conn *conn, struct li
 	list_append(list, &conn->input_deadline, OFFSET_OF_FIELD(conn, input_deadline));
 }
 
+static void start_lingering(struct loop *loop, struct conn *conn)
+{
+	conn->phase = CONN_LINGERING;
+	if (conn->is_surplus && !is_linked(&conn->input_deadline)) {
+		/* Out of order, which delays the others by no more than its own short time. */
+		conn->input_since_ms = loop->now_ms - loop->timeouts.linger_ms + SURPLUS_LINGER_MS;
+		list_prepend(&loop->linger_deadlines, &conn->input_deadline,
+		             OFFSET_OF_FIELD(conn, input_deadline));
+	}
+	start_input_deadline(loop, conn, &loop->linger_deadlines);
+}
+
 void conn_stop_input_deadline(struct loop *loop, struct conn *conn)
 {
 	list_remove(&loop->ready, &conn->input_deadline);
 }
 
-/* An unfinished frame is the peer's fault only while we are ready to read the rest. */
+/*
+ * An unfinished frame is the peer's fault only while we are ready to read the rest. Without one,
+ * the idle time starts again whenever the connection is served. NATS has PINGs for that.
+ */
 static void watch_frame(struct loop *loop, struct conn *conn)
 {
+	bool is_due = protocol_is_mid_frame(conn) && !conn->paused && !is_linked(&conn->waiting);
+
 	if (conn->phase != CONN_OPEN)
 		return;
-	if (protocol_is_mid_frame(conn) && !conn->paused && !is_linked(&conn->waiting))
-		start_input_deadline(loop, conn, &loop->frame_deadlines);
-	else
+	if (!is_due || conn->is_idling)
 		conn_stop_input_deadline(loop, conn);
+	conn->is_idling = !is_due && loop->timeouts.idle_ms && conn->protocol != PROTOCOL_NATS;
+	if (is_due)
+		start_input_deadline(loop, conn, &loop->frame_deadlines);
+	else if (conn->is_idling)
+		start_input_deadline(loop, conn, &loop->idle_deadlines);
 }
 
 void conn_use_buffer(struct loop *loop, struct conn *conn, uint32_t rx)
@@ -105,12 +141,15 @@ void conn_use_buffer(struct loop *loop, struct conn *conn, uint32_t rx)
 /*
  * Connections that wait for admission may hold every receive buffer, while those that they wait for
  * need one to finish a frame. So these can use a spare one, for no more than the rest of that
- * frame, which frees it at once.
+ * frame, which frees it at once. HTTP has a few of its own, so that health checks get through.
  */
 bool conn_prepare_receive(struct loop *loop, struct conn *conn)
 {
 	uint32_t rest = protocol_admitted_rest(conn);
-	bool spare = rest > 0 && (loop->rx.available == 0 || !list_is_empty(&loop->rx.waiters));
+	bool is_scarce = loop->rx.available == 0 || !list_is_empty(&loop->rx.waiters);
+	bool is_http = IN_USER_SPACE && conn->protocol == PROTOCOL_HTTP;
+	bool spare = rest > 0 && is_scarce;
+	struct pool *pool = is_http && is_scarce ? &loop->http_rx : &loop->rx;
 	uint32_t rx;
 
 	conn->room = conn->seen ? 0 : protocol_direct_room(loop, conn, &conn->input);
@@ -118,7 +157,7 @@ bool conn_prepare_receive(struct loop *loop, struct conn *conn)
 	if (conn->direct)
 		return true;
 	conn->room = 0;
-	rx = pool_take(loop, spare ? &loop->spare_rx : &loop->rx, conn);
+	rx = pool_take(loop, spare ? &loop->spare_rx : pool, conn);
 	if (!rx) {
 		watch_frame(loop, conn);
 		return false;
@@ -201,8 +240,7 @@ SUBPROGRAM int conn_advance(struct loop *loop NONNULL, struct conn *conn NONNULL
 		/* Closing with input unread sends a reset, which could destroy our replies. */
 		if (conn->phase == CONN_FINISHING)
 			want |= WANT_SHUTDOWN;
-		conn->phase = CONN_LINGERING;
-		start_input_deadline(loop, conn, &loop->linger_deadlines);
+		start_lingering(loop, conn);
 	}
 	if (!conn->send_blocked && protocol_has_output(loop, conn))
 		want |= WANT_SEND;

@@ -4,6 +4,8 @@
 #define FOR_EACH_COUNTER(X)                                                                        \
 	X(accepted)         /* connections */                                                      \
 	X(accept_pauses)    /* times that accepting waited for a descriptor */                     \
+	X(turned_away)      /* connections past the limit */                                       \
+	X(idle_timeouts)    /* connections closed for having been idle */                          \
 	X(broken)           /* connections lost to a reset or a failed send */                     \
 	X(frame_timeouts)   /* connections closed over an unfinished frame */                      \
 	X(send_timeouts)    /* connections closed over an unread reply */                          \

@@ -36,6 +36,25 @@ LOCAL_SUBPROGRAM int expire_one(struct loop *loop NONNULL)
 	return false;
 }
 
+/* Likewise. One that still waits for us is not idle, and its time starts again. */
+LOCAL_SUBPROGRAM int expire_idle(struct loop *loop NONNULL)
+{
+	struct conn *conn = CONN_OF(loop, loop->idle_deadlines.ends.next, input_deadline);
+
+	if (list_is_empty(&loop->idle_deadlines) ||
+	    !has_lasted(loop, conn->input_since_ms, loop->timeouts.idle_ms))
+		return false;
+	conn_stop_input_deadline(loop, conn);
+	if (call_owes(conn) || conn->send_blocked || is_linked(&conn->waiting) ||
+	    is_linked(&conn->ready)) {
+		conn_wake(loop, conn);
+		return true;
+	}
+	loop->counters.idle_timeouts++;
+	conn_finish(loop, conn);
+	return true;
+}
+
 /* Applies the current stage to one more connection, and returns whether there was one. */
 LOCAL_SUBPROGRAM int walk_one(struct loop *loop NONNULL)
 {
@@ -81,7 +100,7 @@ LOCAL_SUBPROGRAM int sweep(struct loop *loop NONNULL)
 	advance_drain(loop);
 	loop->sweep_unfinished = !protocol_sweep(loop);
 	for (int i = 0; i < LOOP_BATCH; i++)
-		if (!expire_one(loop) && !walk_one(loop))
+		if (!expire_one(loop) && !expire_idle(loop) && !walk_one(loop))
 			return 0;
 	loop->sweep_unfinished = true;
 	return 0;
@@ -108,8 +127,8 @@ SUBPROGRAM int loop_turn(struct loop *loop NONNULL)
 static bool has_deadlines(const struct loop *loop)
 {
 	return !list_is_empty(&loop->frame_deadlines) || !list_is_empty(&loop->send_deadlines) ||
-	       !list_is_empty(&loop->linger_deadlines) || loop->accept_paused ||
-	       loop->side_deadlines > 0 || loop->stage != LOOP_SERVING;
+	       !list_is_empty(&loop->linger_deadlines) || !list_is_empty(&loop->idle_deadlines) ||
+	       loop->accept_paused || loop->side_deadlines > 0 || loop->stage != LOOP_SERVING;
 }
 
 /* Returns an enum loop_wait. */

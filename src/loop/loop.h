@@ -21,6 +21,9 @@ enum {
 	GATHER_MAX = 32,
 };
 
+/* What wraps starts just short of doing so, so that every run crosses that at once. */
+#define NEAR_WRAP (0U - 1500)
+
 struct rx_buffer {
 	uint32_t next_free;
 	uint32_t self;
@@ -70,7 +73,7 @@ struct conn {
 
 	struct link waiting;
 	uint32_t waiting_on;
-	struct link input_deadline; /* an unfinished frame, or lingering */
+	struct link input_deadline; /* an unfinished frame, idling, or lingering */
 	struct link send_deadline;
 	uint32_t input_since_ms;
 	uint32_t send_since_ms;
@@ -83,6 +86,8 @@ struct conn {
 	bool announced;    /* `readable` is kept up to date, so no receive has to wait on it */
 	bool hung_up;
 	bool is_mid_message; /* of a side protocol */
+	bool is_surplus;     /* it came past the limit, and is accepted only to be told so */
+	bool is_idling;      /* its input deadline is that for idle time */
 } CACHE_ALIGNED;
 
 /* Laid out as struct iovec, with addresses of the serving process, in the region or not. */
@@ -104,6 +109,7 @@ struct timeouts {
 	uint32_t stall_ms;
 	uint32_t frame_ms;
 	uint32_t send_ms;
+	uint32_t idle_ms; /* 0 for none */
 	uint32_t linger_ms;
 	uint32_t drain_ms;
 };
@@ -119,6 +125,7 @@ enum loop_stage {
 struct loop {
 	uint32_t self;
 	uint32_t now_ms;
+	uint32_t clock_shift_ms;
 	uint64_t address; /* of the region in the serving process, for system calls alone */
 	uint32_t tick_ns; /* how often to look for results, without a doorbell */
 	bool doorbells;   /* the executor rings one, and waits for one */
@@ -127,14 +134,17 @@ struct loop {
 	struct list ready;
 	struct list frame_deadlines;
 	struct list send_deadlines;
+	struct list idle_deadlines;
 	struct list linger_deadlines;
 	struct pool conns;
 	struct pool rx;
 	struct pool spare_rx; /* see conn_prepare_receive() */
+	struct pool http_rx;
 	uint32_t first_conn;
 	uint32_t first_rx;
 	uint32_t rx_lent; /* receive buffers that the transport has handed to the kernel */
 	uint32_t open_count;
+	uint32_t places_left; /* for connections that are not surplus */
 	bool accept_paused;
 	uint32_t transport_buffers;
 	struct loans loans;
@@ -172,6 +182,11 @@ enum loop_wait {
 static inline struct region_header *region_of(struct loop *loop)
 {
 	return RECORD(loop, struct region_header, 0);
+}
+
+static inline void loop_set_clock(struct loop *loop, uint32_t monotonic_ms)
+{
+	loop->now_ms = monotonic_ms + loop->clock_shift_ms;
 }
 
 static inline bool has_lasted(const struct loop *loop, uint32_t since_ms, uint32_t span_ms)
@@ -256,7 +271,7 @@ static inline struct loan *loan_take_returned(struct loop *loop)
 	return loan;
 }
 
-/* loop.c. A turn is: set now_ms, report events, loop_turn(), serve `ready`, loop_wait(). */
+/* loop.c. A turn is: set the clock, report events, loop_turn(), serve `ready`, loop_wait(). */
 int loop_turn(struct loop *loop);
 int loop_wait(struct loop *loop);
 /* Out of descriptors, accepting stops until a close or a sweep. Clients wait in the backlog. */

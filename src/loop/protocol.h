@@ -11,6 +11,13 @@ int call_gather(struct loop *loop, struct conn *conn, struct gather *gather);
 int call_sent(struct loop *loop, struct conn *conn, uint32_t len);
 void call_close(struct loop *loop, struct conn *conn);
 
+/* As if a header had come, and had to wait. It is then refused. */
+static inline void call_turn_away(struct conn *conn)
+{
+	conn->call.header_len = FRAME_HEADER_LEN;
+	conn->paused = true;
+}
+
 static inline bool is_side(const struct conn *conn)
 {
 	return IN_USER_SPACE && conn->protocol != PROTOCOL_CALL;

@@ -12,13 +12,31 @@ struct chain;
 struct error;
 struct functions;
 struct json_t;
+struct server;
 struct server_options;
+
+enum health {
+	HEALTH_STARTING,
+	HEALTH_READY,
+	HEALTH_NO_EXECUTOR,
+	HEALTH_STALLED,
+	HEALTH_LEAVING,
+	HEALTH_FAILED,
+};
+
+/* Any loop may ask these of the whole server. */
+struct observer {
+	const struct server *server;
+	enum health (*health)(const struct server *server);
+	struct json_t *(*report)(const struct server *server); /* not while it is starting */
+};
 
 /* What the server has for a side protocol to start with. */
 struct side_setting {
 	const struct server_options *options;
 	const struct functions *functions;
 	const struct address *address;
+	const struct observer *observer;
 	struct loop *const *loops; /* those that serve it */
 	uint32_t loop_count;
 	/* Ends the wait of one of those loops, from another's thread. */

@@ -59,7 +59,10 @@ static void *work(void *argument)
 {
 	struct team *team = argument;
 	uint32_t member = __atomic_add_fetch(&team->joined, 1, __ATOMIC_RELAXED);
+	struct error ignored;
 
+	/* If that is forbidden, the loops' threads say so. */
+	thread_drop_privileges(&ignored);
 	while (doze(team)) {
 		uint64_t idle_since_ns = now_ns();
 

@@ -36,6 +36,8 @@ static void open_client(struct loop *loop, struct conn *conn)
 	TAILQ_INSERT_TAIL(&desk->to_ping, client, ping_link);
 	loop->side_deadlines++;
 	client_send(broker, client, span_of(broker->info));
+	if (conn->is_surplus)
+		client_fail(broker, client, "maximum connections exceeded");
 	broker_unlock(broker);
 }
 

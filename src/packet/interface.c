@@ -25,15 +25,44 @@ static int ask_kernel(unsigned long operation, void *request)
 	return status;
 }
 
-static uint32_t count_queues(struct ifreq request)
+static int count_queues(struct interface *interface, struct ifreq request, struct error *error)
 {
 	struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
+	const char *name = interface->name;
+	int status;
 
 	request.ifr_data = (char *)&channels;
 	/* A driver that cannot say has one. */
-	if (ask_kernel(SIOCETHTOOL, &request) || channels.rx_count + channels.combined_count == 0)
-		return 1;
-	return channels.rx_count + channels.combined_count;
+	if ((status = ask_kernel(SIOCETHTOOL, &request)) && status != -EOPNOTSUPP)
+		return error_system(error, status, "inspect %s", name);
+	interface->queues = channels.rx_count + channels.combined_count;
+	interface->queues += interface->queues == 0;
+	if (interface->queues > REGION_MAX_QUEUES)
+		return error_set(
+			error, -E2BIG,
+			"%s has %u receive queues, and the limit is %d. Run 'ethtool -L %s "
+			"combined N'",
+			name, interface->queues, REGION_MAX_QUEUES, name);
+	if (channels.tx_count < channels.rx_count)
+		return error_set(error, -EINVAL,
+		                 "each receive queue needs a transmit queue, and %s has fewer. Run "
+		                 "'ethtool -L %s tx %u'",
+		                 name, name, channels.rx_count);
+	return 0;
+}
+
+/* These give their NIC a frame's room in whole KiB, which for ours is 1,024 bytes. */
+static bool rounds_frames_down(struct ifreq request)
+{
+	static const char *const drivers[] = {"igb", "igc", "ixgbe"};
+	struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
+
+	request.ifr_data = (char *)&info;
+	ask_kernel(SIOCETHTOOL, &request);
+	for (size_t i = 0; i < ARRAY_LEN(drivers); i++)
+		if (strcmp(info.driver, drivers[i]) == 0)
+			return true;
+	return false;
 }
 
 static int find_address(struct interface *interface, uint32_t wanted, struct error *error)
@@ -95,14 +124,9 @@ int interface_open(struct interface *interface, const char *name, uint32_t ip, s
 	if ((status = ask_kernel(SIOCGIFMTU, &request)))
 		return error_system(error, status, "inspect %s", name);
 	interface->mss = min_u32(request.ifr_mtu - PACKET_HEADERS_LEN, STACK_MSS_MAX);
-	interface->queues = count_queues(request);
-	if (interface->queues > REGION_MAX_QUEUES)
-		return error_set(
-			error, -E2BIG,
-			"%s has %u receive queues, and the limit is %d. Run 'ethtool -L %s "
-			"combined N'",
-			name, interface->queues, REGION_MAX_QUEUES, name);
-	return find_address(interface, ip, error);
+	interface->must_copy = rounds_frames_down(request);
+	status = count_queues(interface, request, error);
+	return status ? status : find_address(interface, ip, error);
 }
 
 static int load_program(struct interface *interface, const struct packet_filter *filter,

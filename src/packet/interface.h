@@ -8,7 +8,7 @@
 #include "tcp/segment.h"
 
 #define PACKET_PRIVILEGE_REMEDY                                                                    \
-	"AF_XDP needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF: run it as root"
+	"AF_XDP needs root, or CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF, CAP_PERFMON and CAP_IPC_LOCK"
 
 struct interface {
 	char name[IF_NAMESIZE];
@@ -17,6 +17,7 @@ struct interface {
 	uint16_t mss;
 	struct endpoint own; /* without a port */
 
+	bool must_copy; /* its driver would lose long frames under zero-copy */
 	bool is_native;
 	struct bpf_object *program;
 	int link; /* the program is attached for as long as this is open */

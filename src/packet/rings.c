@@ -12,6 +12,11 @@
 #define LINK_FULL_RETRY_NS (50 * NS_PER_US)
 #define LINK_DOWN_RETRY_NS (50 * NS_PER_MS)
 
+enum {
+	/* In copy mode the call itself sends, and this many frames at most. */
+	COPY_BATCH = 32,
+};
+
 /* Each ring has room to spare for all its frames, so adding to one never fails. */
 static int create_socket(struct packet_rings *rings, const struct interface *interface,
                          uint32_t queue)
@@ -27,11 +32,15 @@ static int create_socket(struct packet_rings *rings, const struct interface *int
 		.rx_size = RX_FRAMES,
 		.tx_size = 2 * TX_FRAMES,
 		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-		.bind_flags = XDP_USE_NEED_WAKEUP | (interface->is_native ? 0 : XDP_COPY),
+		.bind_flags = XDP_USE_NEED_WAKEUP |
+	                      (interface->is_native && !interface->must_copy ? 0 : XDP_COPY),
 	};
 	int status = xsk_umem__create(&rings->umem, rings->frames, FRAMES_SIZE, &rings->fill,
 	                              &rings->done, &memory);
 
+	/* Some drivers look for frames only once, as the socket is bound. */
+	for (size_t i = 0; i < RX_FRAMES && !status; i++)
+		rings_refill(rings, rings->frames + i * FRAME_STRIDE);
 	return status ? status
 	              : xsk_socket__create(&rings->socket, interface->name, queue, rings->umem,
 	                                   &rings->rx, &rings->tx, &config);
@@ -70,8 +79,6 @@ int rings_open(struct packet_rings *rings, const struct interface *interface, ui
 	rings->fd = xsk_socket__fd(rings->socket);
 	getsockopt(rings->fd, SOL_XDP, XDP_OPTIONS, &options, &len);
 	rings->is_zero_copy = options.flags & XDP_OPTIONS_ZEROCOPY;
-	for (size_t i = 0; i < RX_FRAMES; i++)
-		rings_refill(rings, rings->frames + i * FRAME_STRIDE);
 	for (uint32_t i = 0; i < TX_FRAMES; i++)
 		rings->free_frames[rings->free_count++] = (RX_FRAMES + i) * FRAME_STRIDE;
 	return interface_steer(interface, queue, rings->fd, error);
@@ -122,8 +129,8 @@ void rings_receive(struct packet_rings *rings, uint32_t most, frame_taker *take,
 	xsk_ring_cons__release(&rings->rx, count);
 	xsk_ring_prod__submit(&rings->fill, refilled);
 	/* A zero-copy driver that has run out of frames waits to be told of more. */
-	if (rings->is_zero_copy && xsk_ring_prod__needs_wakeup(&rings->fill))
-		recv(rings->fd, NULL, 0, MSG_DONTWAIT);
+	rings->driver_waits = rings->is_zero_copy && xsk_ring_prod__needs_wakeup(&rings->fill) &&
+	                      recv(rings->fd, NULL, 0, MSG_DONTWAIT) < 0;
 }
 
 uint64_t rings_dropped(const struct packet_rings *rings)
@@ -169,20 +176,31 @@ static uint32_t queued(const struct packet_rings *rings)
 	return *rings->tx.producer - __atomic_load_n(rings->tx.consumer, __ATOMIC_RELAXED);
 }
 
-uint32_t rings_kick(struct packet_rings *rings)
+static uint32_t send_queued(struct packet_rings *rings)
 {
-	xsk_ring_prod__submit(&rings->tx, rings->unsubmitted);
-	rings->unsubmitted = 0;
-	/* In copy mode the call itself sends, 32 frames at most. */
-	for (uint32_t left = queued(rings); left > 0 && xsk_ring_prod__needs_wakeup(&rings->tx);) {
-		long status = syscall(SYS_sendto, rings->fd, NULL, 0, MSG_DONTWAIT, NULL, 0);
+	uint32_t left = queued(rings);
+	/* Older kernels show their progress only after the last batch. */
+	uint32_t unseen_batches = left / COPY_BATCH;
 
-		if (rings->is_zero_copy && status == 0)
+	for (; left > 0 && xsk_ring_prod__needs_wakeup(&rings->tx); left = queued(rings)) {
+		int cause =
+			syscall(SYS_sendto, rings->fd, NULL, 0, MSG_DONTWAIT, NULL, 0) ? errno : 0;
+
+		if (rings->is_zero_copy && !cause)
 			return 0;
-		if (queued(rings) == left)
-			return status && (errno == ENETDOWN || errno == ENXIO) ? LINK_DOWN_RETRY_NS
-			                                                       : LINK_FULL_RETRY_NS;
-		left = queued(rings);
+		if (queued(rings) == left && (cause != EAGAIN || unseen_batches-- == 0))
+			return cause == ENETDOWN || cause == ENXIO ? LINK_DOWN_RETRY_NS
+			                                           : LINK_FULL_RETRY_NS;
 	}
 	return 0;
+}
+
+uint32_t rings_kick(struct packet_rings *rings)
+{
+	uint32_t retry_ns;
+
+	xsk_ring_prod__submit(&rings->tx, rings->unsubmitted);
+	rings->unsubmitted = 0;
+	retry_ns = send_queued(rings);
+	return retry_ns || !rings->driver_waits ? retry_ns : LINK_DOWN_RETRY_NS;
 }

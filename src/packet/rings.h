@@ -15,6 +15,7 @@ struct packet_rings {
 	uint8_t *frames;
 	int fd;
 	bool is_zero_copy;
+	bool driver_waits; /* for frames, and could not be told of them */
 	struct xsk_umem *umem;
 	struct xsk_socket *socket;
 	struct xsk_ring_cons rx;
@@ -39,7 +40,7 @@ void rings_close(struct packet_rings *rings);
 bool rings_have_input(struct packet_rings *rings);
 void rings_receive(struct packet_rings *rings, uint32_t most, frame_taker *take, void *context);
 void rings_refill(struct packet_rings *rings, const void *frame);
-/* Frames that came for us while we had no room for them. */
+/* Frames that came while we had no room for them. Under zero-copy only the NIC counts those. */
 uint64_t rings_dropped(const struct packet_rings *rings);
 
 /* A frame to fill, or NULL if all are on their way. rings_send() queues it. */

@@ -9,7 +9,7 @@
 enum {
 	RX_BUFFERS = 1024,
 	RX_SPARES = 16,
-	RX_TOTAL = RX_BUFFERS + RX_SPARES,
+	RX_TOTAL = RX_BUFFERS + 2 * RX_SPARES,
 	/* Not a multiple of the page size, so that buffers start in different cache sets. */
 	RX_STRIDE = RX_BUFFER_SIZE + 5 * CACHE_LINE,
 	SMALL_ROOM_MIN = 4096,
@@ -89,7 +89,8 @@ static struct places place_loop(struct builder *builder)
 	struct places at;
 
 	at.loop = plan_records(plan, builder->request->loop_size, REGION_PAGE);
-	at.conns = plan_records(plan, options->connections * sizeof(struct conn), CACHE_LINE);
+	at.conns =
+		plan_records(plan, connection_records(options) * sizeof(struct conn), CACHE_LINE);
 	at.rx = plan_records(plan, RX_TOTAL * sizeof(struct rx_buffer), CACHE_LINE);
 	at.small = plan_records(plan, small * sizeof(struct request), CACHE_LINE);
 	at.large = plan_records(plan, large * sizeof(struct request), CACHE_LINE);
@@ -141,18 +142,26 @@ static void init_connections(const struct builder *builder, struct loop *loop,
 	loop->tick_ns = options->tick_us * NS_PER_US;
 	loop->doorbells = builder->request->doorbells;
 	loop->timeouts = options->timeouts;
+	loop->clock_shift_ms = NEAR_WRAP - coarse_now_ms();
 	list_init(&loop->ready, OFFSET_OF_FIELD(loop, ready));
 	list_init(&loop->frame_deadlines, OFFSET_OF_FIELD(loop, frame_deadlines));
 	list_init(&loop->send_deadlines, OFFSET_OF_FIELD(loop, send_deadlines));
+	list_init(&loop->idle_deadlines, OFFSET_OF_FIELD(loop, idle_deadlines));
 	list_init(&loop->linger_deadlines, OFFSET_OF_FIELD(loop, linger_deadlines));
 	loop->first_conn = at->conns;
-	fill_pool(loop, &loop->conns, at->conns, options->connections, sizeof(struct conn));
+	fill_pool(loop, &loop->conns, at->conns, connection_records(options), sizeof(struct conn));
+	loop->places_left = options->connections;
 	loop->transport_buffers = at->transport_buffers;
 	loop->first_rx = at->rx;
 	fill_pool(loop, &loop->rx, at->rx, RX_BUFFERS, sizeof(*rx));
 	fill_pool(loop, &loop->spare_rx, at->rx + RX_BUFFERS * sizeof(*rx), RX_SPARES, sizeof(*rx));
+	fill_pool(loop, &loop->http_rx, at->rx + (RX_BUFFERS + RX_SPARES) * sizeof(*rx), RX_SPARES,
+	          sizeof(*rx));
 	for (uint32_t i = 0; i < RX_TOTAL; i++) {
-		rx[i].pool = i < RX_BUFFERS ? loop->rx.self : loop->spare_rx.self;
+		const struct pool *spares =
+			i < RX_BUFFERS + RX_SPARES ? &loop->spare_rx : &loop->http_rx;
+
+		rx[i].pool = i < RX_BUFFERS ? loop->rx.self : spares->self;
 		rx[i].data = at->rx_data + i * RX_STRIDE;
 		rx[i].index = i;
 	}
@@ -168,10 +177,14 @@ static void init_calls(const struct builder *builder, struct loop *loop, const s
 	queue->completions = at->completions;
 	queue->ring_mask = (uint32_t)power_of_two_above(options->slots) - 1;
 	call->queue = (uint32_t)((char *)queue - builder->plan.base);
+	queue->submitted = queue->taken = queue->completed = NEAR_WRAP;
+	call->submitted = call->collected = call->expired = call->announced = NEAR_WRAP;
 	call->max_payload = options->max_payload;
 	call->small_room = small_room(builder);
 	call->first_slot = at->slots;
 	fill_pool(loop, &call->slots, at->slots, options->slots, sizeof(struct slot));
+	for (uint32_t i = 0; i < options->slots; i++)
+		RECORD(loop, struct slot, at->slots)[i].generation = NEAR_WRAP;
 	fill_requests(loop, &call->small, at->small, small_count(options), at->small_data,
 	              call->small_room);
 	fill_requests(loop, &call->large, at->large, options->large_buffers, at->large_data,
@@ -224,6 +237,13 @@ static int map_and_fill(struct builder *builder, struct region *region, struct l
 		size = masked_size + builder->request->loop_size;
 	size = ROUND_UP(size, REGION_PAGE);
 
+	if (size > (uint64_t)builder->request->options->buffer_mib << 20)
+		return error_set(
+			error, -E2BIG,
+			"the shared region would take %llu MiB, and --buffer-memory allows %u. "
+			"Lower --threads, --slots, --large-buffers or --max-payload",
+			(unsigned long long)(size >> 20) + 1,
+			builder->request->options->buffer_mib);
 	status = builder->request->create_region(size, error);
 	if (status >= 0)
 		status = region_map(region, status, (uint32_t)size, error);
@@ -235,6 +255,7 @@ static int map_and_fill(struct builder *builder, struct region *region, struct l
 		.version = REGION_VERSION,
 		.size = region->size,
 		.queue_count = builder->request->loop_count,
+		.heartbeat = NEAR_WRAP,
 	};
 	functions_publish(builder->request->functions, region->header);
 	region->header->functions[FUNCTION_DESCRIBE] =

@@ -16,6 +16,11 @@ struct onramp {
 	struct error error;
 };
 
+const char *onramp_version(void)
+{
+	return ONRAMP_VERSION;
+}
+
 struct onramp *onramp_create(void)
 {
 	struct onramp *server = calloc(1, sizeof(*server));
@@ -24,6 +29,7 @@ struct onramp *onramp_create(void)
 		return NULL;
 	server->options = server_defaults;
 	server->options.functions = &server->functions;
+	server->options.executor_keeps_privileges = true;
 	server_flags(&server->options, server->flags);
 	return server;
 }

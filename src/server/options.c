@@ -17,7 +17,10 @@ const struct server_options server_defaults = {
 	.xdp_mode = "auto",
 	.slots = 1024,
 	.connections = 16384,
+	.surplus = 64,
 	.large_buffers = 8,
+	.buffer_mib = 4095,
+	.http_mib = 256,
 	.max_payload = 1 << 20,
 	.max_batch = ONRAMP_BATCH_MAX,
 	.tick_us = 60,
@@ -40,7 +43,6 @@ const struct server_options server_defaults = {
 
 static size_t add_core_flags(struct server_options *options, struct flag *flags)
 {
-	struct timeouts *timeouts = &options->timeouts;
 	struct builtin_options *builtins = &options->builtins;
 	const struct flag table[] = {
 		{"transport", "NAME", "epoll, uring, kernel, kernel-stepped, xdp or xdp-lwip",
@@ -81,12 +83,35 @@ static size_t add_core_flags(struct server_options *options, struct flag *flags)
 	         .on = &options->nodelay},
 		{"executor-socket", "PATH", "for --executor external [/tmp/onramp-PORT.sock]",
 	         .text = &options->executor_socket},
+	};
+
+	memcpy(flags, table, sizeof(table));
+	return ARRAY_LEN(table);
+}
+
+static size_t add_limit_flags(struct server_options *options, struct flag *flags)
+{
+	struct timeouts *timeouts = &options->timeouts;
+	const struct flag table[] = {
+		{"surplus", "N",
+	         "connections past the limit that can be told so at once; more wait",
+	         .number = &options->surplus, .max = 1 << 16},
+		{"buffer-memory", "MIB",
+	         "the most that the buffers of calls may take, in all loops",
+	         .number = &options->buffer_mib, .min = 1, .max = 4095},
+		{"http-memory", "MIB",
+	         "for unfinished requests and unsent responses, for each loop",
+	         .number = &options->http_mib, .min = 4, .max = 1 << 16},
 		TIMEOUT_FLAG("queue-timeout", timeouts->queue_ms, "for a call to start"),
 		TIMEOUT_FLAG("stall-timeout", timeouts->stall_ms, "for the executor's heartbeat"),
 		TIMEOUT_FLAG("frame-timeout", timeouts->frame_ms, "for a peer to finish a frame"),
 		TIMEOUT_FLAG("send-timeout", timeouts->send_ms, "for a peer to take a reply"),
 		TIMEOUT_FLAG("linger-timeout", timeouts->linger_ms, "for a peer to close after us"),
 		TIMEOUT_FLAG("drain-timeout", timeouts->drain_ms, "for calls to end after SIGTERM"),
+		{"idle-timeout", "MS", "for an idle connection to be used again [0, for ever]",
+	         .number = &timeouts->idle_ms, .max = 86400000},
+		{"drain-delay", "MS", "from SIGTERM to the drain, while only /readyz fails [0]",
+	         .number = &options->drain_delay_ms, .max = 3600000},
 	};
 
 	memcpy(flags, table, sizeof(table));
@@ -96,7 +121,7 @@ static size_t add_core_flags(struct server_options *options, struct flag *flags)
 static size_t add_model_flags(struct server_options *options, struct flag *flags)
 {
 	const struct flag table[] = {
-		{"http", "ADDR:PORT", "also serve the OpenAI API there",
+		{"http", "ADDR:PORT", "also serve metrics, health, calls and any model there",
 	         .text = &options->listen[PROTOCOL_HTTP]},
 		{"model", "DIR_OR_NAME", "a language model, for generate and --http",
 	         .text = &options->model.name},
@@ -150,6 +175,7 @@ size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLA
 
 	memset(flags, 0, SERVER_FLAGS_MAX * sizeof(*flags));
 	count = add_core_flags(options, flags);
+	count += add_limit_flags(options, flags + count);
 	count += add_model_flags(options, flags + count);
 	return count + add_nats_flags(options, flags + count);
 }

@@ -29,12 +29,17 @@ struct server_options {
 	uint32_t threads;     /* 0 leaves it to the transport */
 	uint32_t slots;       /* for each loop */
 	uint32_t connections; /* for each loop */
+	uint32_t surplus;     /* more than those, that can be in the course of being turned away */
 	uint32_t large_buffers;
+	uint32_t buffer_mib;
+	uint32_t http_mib;
+	uint32_t drain_delay_ms;
 	uint32_t max_payload;
 	uint32_t max_batch;
 	uint32_t tick_us;
 	bool sockmap;
 	bool nodelay;
+	bool executor_keeps_privileges; /* it runs a program's own functions */
 	struct timeouts timeouts;
 	struct builtin_options builtins;
 	struct nats_options nats;
@@ -46,6 +51,11 @@ struct server_options {
 };
 
 extern const struct server_options server_defaults;
+
+static inline uint32_t connection_records(const struct server_options *options)
+{
+	return options->connections + options->surplus;
+}
 
 /* Lists the flags that set `options`, and returns their count. The rest of `flags` is zeros. */
 size_t server_flags(struct server_options *options, struct flag flags[SERVER_FLAGS_MAX]);

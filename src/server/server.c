@@ -13,6 +13,11 @@
 #include "server/report.h"
 #include "server/sides.h"
 
+enum {
+	/* Kept free for each loop, and twice more for the rest of the process. */
+	OWN_DESCRIPTORS = 24,
+};
+
 /* What ended a thread's work, for other threads to read. */
 struct failure {
 	uint32_t code; /* a positive errno */
@@ -52,6 +57,7 @@ struct server {
 	struct worker workers[REGION_MAX_QUEUES];
 	uint32_t started; /* workers */
 	bool drained;
+	uint32_t phase; /* starting, ready or leaving, as an enum health */
 	sem_t opened;
 	sem_t finished;
 	sem_t may_close; /* a worker's state stays until then, for server_report() */
@@ -70,11 +76,28 @@ static int choose_parts(struct server *server, struct error *error)
 	return 0;
 }
 
+/* The limit on descriptors holds for io_uring's table as well. */
+static void fit_descriptors(struct server_options *options)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+	uint32_t all;
+	uint32_t share;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	all = limit.rlim_cur < UINT32_MAX ? (uint32_t)limit.rlim_cur : UINT32_MAX;
+	share = (all - min_u32(all / 2, OWN_DESCRIPTORS * (options->threads + 2))) /
+	        options->threads;
+	if (share >= connection_records(options))
+		return;
+	options->surplus = min_u32(options->surplus, share / 2);
+	options->connections =
+		min_u32(options->connections, share > 0 ? share - options->surplus : 1);
+}
+
 static int open_site(struct server *server, struct error *error)
 {
 	struct server_options *options = &server->options;
 	int reservations[PROTOCOL_COUNT];
-	struct rlimit descriptors;
 	int status;
 
 	server->site = (struct net_site){.options = options, .addresses = server->addresses};
@@ -89,10 +112,7 @@ static int open_site(struct server *server, struct error *error)
 		                 options->interface ? "interface" : "in-place", options->transport);
 	if (options->threads == 0)
 		options->threads = 1;
-	/* The limit holds for io_uring's descriptor table as well. */
-	if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0 &&
-	    descriptors.rlim_cur < options->connections)
-		options->connections = (uint32_t)descriptors.rlim_cur;
+	fit_descriptors(options);
 	status = listeners_reserve(server->addresses, reservations, error);
 	listeners_release(reservations);
 	return status;
@@ -146,6 +166,8 @@ static void *run_worker(void *argument)
 	/* The default slack of 50 us would nearly double the tick. */
 	prctl(PR_SET_TIMERSLACK, 1);
 	worker->open_status = worker->transport->open(&worker->net, error);
+	if (!worker->open_status)
+		worker->open_status = thread_drop_privileges(error);
 	sem_post(&server->opened);
 	status = worker->open_status ? 0 : worker->transport->run(&worker->net, error);
 	if (status)
@@ -159,10 +181,13 @@ static void *run_worker(void *argument)
 static void *run_executor(void *argument)
 {
 	struct server *server = argument;
+	struct error *error = &server->executor_failure.error;
 	int status;
 
 	prctl(PR_SET_NAME, EXECUTOR_THREAD_NAME);
-	status = server->executor->run(&server->executor_side, &server->executor_failure.error);
+	status = server->options.executor_keeps_privileges ? 0 : thread_drop_privileges(error);
+	if (!status)
+		status = server->executor->run(&server->executor_side, error);
 	if (status) {
 		announce_failure(&server->executor_failure, status, server->executor_failure_fd);
 		drive_failing(&server->executor_side);
@@ -231,6 +256,24 @@ static int start_worker(struct server *server, struct error *error)
 	return worker->open_status;
 }
 
+static enum health health_of(const struct server *server)
+{
+	/* Pairs with the release in server_start(), after which the workers may be looked at. */
+	enum health phase = load_acquire(&server->phase);
+	struct error ignored;
+
+	if (phase != HEALTH_STARTING && server_check(server, &ignored))
+		return HEALTH_FAILED;
+	if (phase != HEALTH_READY)
+		return phase;
+	if (load_acquire(&server->executor_side.is_absent))
+		return HEALTH_NO_EXECUTOR;
+	for (uint32_t i = 0; i < server->loop_count; i++)
+		if (__atomic_load_n(&server->loops[i]->call.stalled, __ATOMIC_RELAXED))
+			return HEALTH_STALLED;
+	return HEALTH_READY;
+}
+
 static int start(struct server *server, struct error *error)
 {
 	struct layout_request layout = {.options = &server->options,
@@ -239,7 +282,10 @@ static int start(struct server *server, struct error *error)
 
 	if (status)
 		return status;
-	layout.loop_size = server->transport->loop_size;
+	/* Any transport may have an epoll loop beside it. */
+	layout.loop_size = server->transport->loop_size > epoll_transport.loop_size
+	                           ? server->transport->loop_size
+	                           : epoll_transport.loop_size;
 	layout.buffers_size = server->transport->buffers_size;
 	layout.create_region = server->transport->create_region;
 	layout.doorbells = server->executor->doorbells;
@@ -252,8 +298,10 @@ static int start(struct server *server, struct error *error)
 	if (!status)
 		status = open_doorbells(server, error);
 	if (!status)
-		status = sides_open(&server->sides, &server->functions, server->addresses,
-		                    server->loops, server->loop_doorbells, error);
+		status = sides_open(&server->sides,
+		                    (struct observer){server, health_of, server_report},
+		                    &server->functions, server->addresses, server->loops,
+		                    server->loop_doorbells, error);
 	if (!status)
 		status = start_executor(server, error);
 	while (!status && server->started < server->loop_count)
@@ -280,11 +328,13 @@ int server_start(struct server **result, const struct server_options *options, s
 	sem_init(&server->finished, 0, 0);
 	sem_init(&server->may_close, 0, 0);
 	status = start(server, error);
-	if (status)
+	if (status) {
 		server_destroy(server);
-	else
-		*result = server;
-	return status;
+		return status;
+	}
+	store_release(&server->phase, HEALTH_READY);
+	*result = server;
+	return 0;
 }
 
 const struct address *server_address(const struct server *server, enum protocol protocol)
@@ -295,6 +345,11 @@ const struct address *server_address(const struct server *server, enum protocol 
 const struct server_options *server_options(const struct server *server)
 {
 	return &server->options;
+}
+
+uint32_t server_region_size(const struct server *server)
+{
+	return server->region.size;
 }
 
 const char *server_link(const struct server *server)
@@ -343,6 +398,10 @@ json_t *server_report(const struct server *server)
 
 int server_drain(struct server *server, struct error *error)
 {
+	if (server->phase == HEALTH_READY) {
+		store_release(&server->phase, HEALTH_LEAVING);
+		sleep_ns(server->options.drain_delay_ms * NS_PER_MS);
+	}
 	if (server->started && !server->drained) {
 		server->drained = true;
 		store_release(&server->region.header->drain, 1);

@@ -18,6 +18,7 @@ int server_start(struct server **result, const struct server_options *options, s
 const struct address *server_address(const struct server *server, enum protocol protocol);
 /* The options in force: the connection limit may be lower than was asked for. */
 const struct server_options *server_options(const struct server *server);
+uint32_t server_region_size(const struct server *server);
 /* How an AF_XDP transport is attached, as "native, copy", or "". */
 const char *server_link(const struct server *server);
 /* The accelerator's name, or "" if the executor uses none. */
@@ -28,7 +29,8 @@ int server_executor_failure_fd(const struct server *server);
 int server_check(const struct server *server, struct error *error);
 /* Counters and gauges, summed over the loops. The caller owns the object. */
 json_t *server_report(const struct server *server);
-/* Stops accepting, answers what was admitted, and stops the executor. Reports any failure. */
+/* After any drain delay, stops accepting, answers what was admitted, and stops the executor.
+ * Reports any failure. */
 int server_drain(struct server *server, struct error *error);
 /* Drains first, if that has not been done. */
 void server_destroy(struct server *server);

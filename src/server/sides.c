@@ -13,7 +13,7 @@ int sides_plan(struct sides *sides, const struct server_options *options,
 		                 "--threads to %d",
 		                 transport->name, REGION_MAX_QUEUES - 1);
 	/* Under io_uring, each listener holds a connection's record while it waits. */
-	if (options->connections <= (uint32_t)__builtin_popcount(sides->served))
+	if (connection_records(options) <= (uint32_t)__builtin_popcount(sides->served))
 		return error_set(error, -EINVAL, "--connections must allow one for each port");
 	return 0;
 }
@@ -30,7 +30,7 @@ static void wake_loop(void *context, uint32_t loop)
 	doorbell_ring(((const struct sides *)context)->doorbells[loop]);
 }
 
-int sides_open(struct sides *sides, const struct functions *functions,
+int sides_open(struct sides *sides, struct observer observer, const struct functions *functions,
                const struct address *addresses, struct loop *const *loops, const int *doorbells,
                struct error *error)
 {
@@ -41,10 +41,12 @@ int sides_open(struct sides *sides, const struct functions *functions,
 		.loops = loops + first,
 		.loop_count = sides->have_own_loop ? 1 : sides->options->threads,
 		.wake = wake_loop,
+		.observer = &sides->observer,
 		.context = sides,
 	};
 	int status = 0;
 
+	sides->observer = observer;
 	sides->doorbells = doorbells + first;
 	for (int protocol = 0; protocol < PROTOCOL_COUNT && !status; protocol++) {
 		setting.address = &addresses[protocol];

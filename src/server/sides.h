@@ -8,6 +8,7 @@ struct sides {
 	uint32_t served;    /* a bit for each protocol */
 	bool have_own_loop; /* it follows the transport's */
 	const int *doorbells;
+	struct observer observer;
 	void *shared[PROTOCOL_COUNT];
 };
 
@@ -16,7 +17,7 @@ int sides_plan(struct sides *sides, const struct server_options *options,
 /* A bit for each protocol that a loop serves, the call protocol included. */
 uint32_t sides_protocols_of(const struct sides *sides, uint32_t loop);
 /* Each array has an entry for every loop, or every protocol. sides_close() follows in any case. */
-int sides_open(struct sides *sides, const struct functions *functions,
+int sides_open(struct sides *sides, struct observer observer, const struct functions *functions,
                const struct address *addresses, struct loop *const *loops, const int *doorbells,
                struct error *error);
 void sides_report(const struct sides *sides, json_t *report);

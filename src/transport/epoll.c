@@ -2,7 +2,6 @@
  * The epoll transport, and the baseline. Sockets are registered once, edge-triggered. A short read
  * counts as an empty socket, so a call costs one recv() and one send(), and a share of one wait.
  */
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 
@@ -22,6 +21,7 @@ enum {
 };
 
 struct epoll_state {
+	struct loop loop;
 	int fd;
 	uint32_t backlogs; /* a bit for each listener that may have connections */
 	enum protocol last_accepted;
@@ -128,9 +128,10 @@ static void end_sending(struct loop *loop, struct conn *conn)
 	shutdown((int)conn->handle, SHUT_WR);
 }
 
+/* Closing alone would leave it in the set, if the program has forked since it was accepted. */
 static void close_socket(struct loop *loop, struct conn *conn)
 {
-	(void)loop;
+	epoll_ctl(((struct epoll_state *)loop)->fd, EPOLL_CTL_DEL, (int)conn->handle, NULL);
 	close((int)conn->handle);
 }
 
@@ -164,7 +165,7 @@ static int epoll_run(struct net_thread *thread, struct error *error)
 
 		if (count < 0 && errno != EINTR)
 			return error_system(error, -errno, "wait on epoll");
-		loop->now_ms = coarse_now_ms();
+		loop_set_clock(loop, coarse_now_ms());
 		for (int i = 0; i < count; i++)
 			note_event(thread, &events[i]);
 		loop_turn(loop);
@@ -178,14 +179,12 @@ static int epoll_run(struct net_thread *thread, struct error *error)
 
 static int epoll_open(struct net_thread *thread, struct error *error)
 {
-	struct epoll_state *state = calloc(1, sizeof(*state));
+	struct epoll_state *state = (struct epoll_state *)thread->loop;
 	const struct timespec no_wait = {0};
 	struct epoll_event event;
 	int status;
 
 	thread->state = state;
-	if (!state)
-		return error_system(error, -ENOMEM, "start the epoll transport");
 	state->fd = epoll_create1(EPOLL_CLOEXEC);
 	if (state->fd < 0)
 		return error_system(error, -errno, "create an epoll set");
@@ -207,14 +206,12 @@ static void epoll_close(struct net_thread *thread)
 {
 	struct epoll_state *state = thread->state;
 
-	if (state)
-		close_fd(&state->fd);
-	free(state);
+	close_fd(&state->fd);
 }
 
 const struct transport epoll_transport = {
 	.name = "epoll",
-	.loop_size = sizeof(struct loop),
+	.loop_size = sizeof(struct epoll_state),
 	.create_region = region_create_memfd,
 	.open = epoll_open,
 	.run = epoll_run,

@@ -30,6 +30,16 @@ static void reap(struct ring *ring, struct io_uring *uring)
 	io_uring_cq_advance(uring, count);
 }
 
+static enum loop_wait take_turn(struct ring *ring, struct io_uring *uring)
+{
+	/* Short of memory, the kernel leaves entries. A turn would reuse what they point to. */
+	if (io_uring_sq_ready(uring))
+		return WAIT_NOT;
+	loop_set_clock(&ring->loop, coarse_now_ms());
+	reap(ring, uring);
+	return ring_turn(ring);
+}
+
 static int submit_and_wait(struct ring *ring, struct io_uring *uring, enum loop_wait wait)
 {
 	struct io_uring_cqe *cqe;
@@ -48,11 +58,8 @@ static int uring_run(struct net_thread *thread, struct error *error)
 	struct io_uring *uring = thread->state;
 
 	while (!loop_is_done(&ring->loop)) {
-		int status;
+		int status = submit_and_wait(ring, uring, take_turn(ring, uring));
 
-		ring->loop.now_ms = coarse_now_ms();
-		reap(ring, uring);
-		status = submit_and_wait(ring, uring, ring_turn(ring));
 		if (status < 0 && !ring_error_is_passing(status))
 			return error_system(error, status, "enter io_uring");
 	}

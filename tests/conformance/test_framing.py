@@ -71,7 +71,7 @@ def test_half_close_inside_a_frame_keeps_the_earlier_replies(client):
 
 
 def test_data_and_half_close_that_arrive_before_accept(rig):
-    server = rig.serve_with_one_loop(connections=3)
+    server = rig.serve_with_one_loop(connections=3, surplus=0)
     stream, expected = echo_exchange([256] * 40)
     holders = [rig.connect(server) for _ in range(3)]
     assert all(holder.call(ECHO) == echoed(b"") for holder in holders)

@@ -9,7 +9,9 @@ from wire import ECHO, MIB, echo_exchange, echoed, frame, ping, pong
 
 
 def test_a_reset_cancels_work_and_its_results_reach_nobody(rig):
-    server = rig.serve_with_one_loop(executor="external", connections=1, stall_timeout=600_000)
+    server = rig.serve_with_one_loop(
+        executor="external", connections=1, surplus=0, stall_timeout=600_000
+    )
     for number, calls in enumerate((5, 100), 1):  # the second is paused when it resets
         victim = rig.connect(server)
         victim.send(frame(ECHO, b"secret") * calls)
@@ -145,9 +147,8 @@ def test_more_requests_than_slots_and_buffers(rig):
 
 
 def test_clients_wait_when_descriptors_run_out(rig):
-    server = rig.serve_with_one_loop(
-        **{"connections" if rig.target.uses_xdp else "descriptors": 48}
-    )
+    limit = "connections" if rig.target.uses_xdp else "descriptors"
+    server = rig.serve_with_one_loop(surplus=0, **{limit: 48})
     clients = [rig.connect(server) for _ in range(100)]
     for id, client in enumerate(clients):
         client.send(frame(ECHO, b"turn", id))

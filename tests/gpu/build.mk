@@ -32,6 +32,7 @@ $(SIM_BUILD)/onramp-queue: $(QUEUE_OBJECTS) $(HOST_OBJECTS) $(SIM_KERNELS)
 
 $(SIM_BUILD)/libonramp.so: $(HOST_OBJECTS) $(SIM_KERNELS)
 	$(LINK) $(SHARED) $(BESIDE) $(HOST_LIBS)
+	@ln -sf $(@F) $(@D)/$(SONAME)
 
 $(SIM_BUILD)/onramp-floor: $(BUILD)/onramp-floor | $(SIM_RUNTIME)
 	@cp $< $@

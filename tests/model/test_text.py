@@ -54,7 +54,8 @@ TEMPLATES = {
     "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or not m.calls is defined "
     "and 'z' not in rest %}"
     "{{ loop.index ~ rest.strip() }}{% endif %}{{ loop.last }}{% endfor %}{{ rest|length - 1 }}"
-    "{{ messages[-1].role in ['user', 'tool'] }}{{ bos_token is not defined }}{{ tools is none }}{{ '' or 'x' }}",
+    "{{ messages[-1].role in ['user', 'tool'] }}{{ bos_token is not defined }}"
+    "{{ tools is none }}{{ '' or 'x' }}",
 }
 MESSAGES = [
     {"role": role, "content": content}

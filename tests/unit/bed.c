@@ -4,7 +4,7 @@
 
 #include "server/layout.h"
 
-struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
+static struct bed *open_bed(uint32_t threads, uint32_t slots, uint32_t start, const char *model)
 {
 	struct bed *bed = calloc(1, sizeof(*bed));
 	struct layout_request request = {&bed->options, &bed->functions,     sizeof(struct loop),
@@ -16,16 +16,35 @@ struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
 	bed->options.threads = threads;
 	bed->options.slots = slots;
 	bed->options.connections = 16;
-	assert_int_equal(builtins_open(&bed->functions, &bed->options.builtins, &error), 0);
+	bed->options.executor = "external";
+	bed->options.model.name = model;
+	bed->options.model.is_paced = true;
+	assert_int_equal(server_functions(&bed->options, &bed->functions, &error), 0);
 	assert_int_equal(layout_build(&request, &bed->region, bed->loops, &error), 0);
 	for (uint32_t i = 0; i < threads; i++) {
 		struct queue *queue = &bed->region.header->queues[i];
 		struct call_loop *call = &bed->loops[i]->call;
 
 		queue->submitted = queue->taken = queue->completed = start;
-		call->submitted = call->collected = call->expired = bed->loops[i]->now_ms = start;
+		call->submitted = call->collected = call->expired = call->announced = start;
+		bed->loops[i]->now_ms = start;
 	}
 	dispatcher_start(&bed->dispatcher, bed->region.header);
+	return bed;
+}
+
+struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start)
+{
+	return open_bed(threads, slots, start, NULL);
+}
+
+struct bed *bed_open_with_model(const char *folder)
+{
+	struct bed *bed = open_bed(1, 4, 0, folder);
+	struct scheduler_limits limits = generate_limits(
+		&(struct executor_thread){.options = &bed->options, .functions = &bed->functions});
+
+	scheduler_start(&bed->dispatcher, &bed->scheduler, &limits);
 	return bed;
 }
 
@@ -81,7 +100,62 @@ enum turn_result bed_execute(struct bed *bed)
 	enum turn_result result = dispatcher_turn(&bed->dispatcher);
 
 	run_batches(&bed->dispatcher, &bed->functions);
+	if (result == TURN_WORK)
+		paced_step(&bed->model, &bed->scheduler.step, bed->scheduler.limits.vocabulary);
 	return result;
+}
+
+static void run_calls(struct bed *bed)
+{
+	enum turn_result result;
+
+	do {
+		result = bed_execute(bed);
+		loop_turn(bed->loops[0]);
+	} while (result != TURN_IDLE || dispatcher_has_work(&bed->dispatcher));
+}
+
+/* Returns whether there may be more to come. */
+static bool run_and_listen(struct bed *bed, struct conn *conn, struct buffer *heard)
+{
+	static char bytes[1 << 16];
+	uint32_t len;
+
+	run_calls(bed);
+	len = bed_take(bed->loops[0], conn, bytes, sizeof(bytes));
+	buffer_add(heard, (struct span){bytes, len});
+	return len > 0 || protocol_is_busy(bed->loops[0]);
+}
+
+/* Calls run only when the connection can go no further, so when they end depends on no cut. */
+void bed_converse(struct bed *bed, enum protocol protocol, struct span input, uint32_t first_len,
+                  uint32_t piece_len, struct buffer *heard)
+{
+	struct loop *loop = bed->loops[0];
+	struct conn *conn = bed_connect(loop, protocol);
+
+	heard->len = 0;
+	for (uint32_t len = first_len; input.len > 0 && conn->phase == CONN_OPEN; len = piece_len) {
+		input = span_after(input,
+		                   bed_feed(loop, conn, input.start, min_u32(len, input.len)));
+		while (conn->paused && conn->phase == CONN_OPEN)
+			run_and_listen(bed, conn, heard);
+	}
+	while (conn->phase != CONN_DEAD && run_and_listen(bed, conn, heard))
+		continue;
+	conn_release(loop, conn);
+	run_calls(bed);
+	assert_holds_nothing(loop);
+}
+
+void assert_holds_nothing(const struct loop *loop)
+{
+	const struct pool *pools[] = {&loop->rx, &loop->spare_rx, &loop->call.small,
+	                              &loop->call.large, &loop->call.slots};
+
+	for (size_t i = 0; i < sizeof(pools) / sizeof(pools[0]); i++)
+		assert_int_equal(pools[i]->available, pools[i]->capacity);
+	assert_int_equal(loop->call.unanswered, 0);
 }
 
 uint32_t write_call(char *out, uint16_t function, uint32_t len, uint64_t id)

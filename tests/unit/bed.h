@@ -8,6 +8,9 @@
 
 #include <cmocka.h>
 
+#include "base/buffer.h"
+#include "executor/generate.h"
+#include "executor/paced.h"
 #include "executor/runner.h"
 #include "loop/protocol.h"
 #include "region/region.h"
@@ -19,11 +22,15 @@ struct bed {
 	struct loop *loops[REGION_MAX_QUEUES];
 	struct functions functions;
 	struct dispatcher dispatcher;
+	struct scheduler scheduler;
+	struct paced_model model;
 };
 
 /* `start` is where the rings' positions and the clock begin, so that a test can cross their wrap.
  */
 struct bed *bed_open(uint32_t threads, uint32_t slots, uint32_t start);
+/* With one loop, and the paced step in the place of the model in this folder. */
+struct bed *bed_open_with_model(const char *folder);
 void bed_close(struct bed *bed);
 struct conn *bed_connect(struct loop *loop, enum protocol protocol);
 /* Offers bytes as one receive would. Returns how many it took: none while it reads no more. */
@@ -32,6 +39,13 @@ uint32_t bed_feed(struct loop *loop, struct conn *conn, const void *bytes, uint3
 uint32_t bed_take(struct loop *loop, struct conn *conn, char *bytes, uint32_t room);
 /* Takes one turn, and runs its batches. */
 enum turn_result bed_execute(struct bed *bed);
+/*
+ * One connection's whole life. It sends `first_len` bytes, and the rest in pieces of `piece_len`.
+ * All that it is sent replaces the contents of `heard`.
+ */
+void bed_converse(struct bed *bed, enum protocol protocol, struct span input, uint32_t first_len,
+                  uint32_t piece_len, struct buffer *heard);
+void assert_holds_nothing(const struct loop *loop);
 /* Writes a CALL whose payload depends on its id, and returns its length. */
 uint32_t write_call(char *out, uint16_t function, uint32_t len, uint64_t id);
 

@@ -12,16 +12,6 @@ static char calls[STREAM_MAX];
 static char expected[STREAM_MAX];
 static char replies[STREAM_MAX];
 
-static void assert_holds_nothing(const struct loop *loop)
-{
-	const struct pool *pools[] = {&loop->rx, &loop->spare_rx, &loop->call.small,
-	                              &loop->call.large, &loop->call.slots};
-
-	for (size_t i = 0; i < sizeof(pools) / sizeof(pools[0]); i++)
-		assert_int_equal(pools[i]->available, pools[i]->capacity);
-	assert_int_equal(loop->call.unanswered, 0);
-}
-
 static uint32_t write_echoes(uint64_t *seed)
 {
 	static const uint32_t sizes[] = {0, 1, 256, 256, 256, 2048, 2049, 30000};

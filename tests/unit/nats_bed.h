@@ -7,15 +7,11 @@
 struct nats_bed {
 	struct bed *bed;
 	void *broker;
-	uint32_t output_len;
-	char output[1 << 20]; /* what does not fit is dropped */
+	struct buffer heard;
 };
 
 struct nats_bed *nats_bed_open(void);
 void nats_bed_close(struct nats_bed *nats);
-/*
- * Feeds `first_len` bytes, and the rest in pieces of `piece_len`. Returns all that the client was
- * sent, in the bed's buffer. It fails unless the broker holds nothing afterwards.
- */
+/* As bed_converse(). It fails unless the broker holds nothing afterwards. */
 struct span nats_bed_run(struct nats_bed *nats, struct span input, uint32_t first_len,
                          uint32_t piece_len, bool fast_paths);

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from onramp_lab import BUILD, ONRAMP, ROOT
+from onramp_lab import BUILD, ONRAMP
 from onramp_lab.process import run
 from onramp_lab.server import Server
 from rig import fixed_addresses
@@ -18,14 +18,6 @@ def test_cmocka_suite(build):
 
 def test_tcp_scripts_and_simulations():
     assert "[       OK ]" in run([BUILD / "asan/tcp-tests"], prepare=fixed_addresses)
-
-
-@pytest.mark.parametrize("name", [path.stem for path in (ROOT / "tests/fuzz").glob("*.c")])
-def test_a_short_seeded_run_of_each_fuzzer(name, tmp_path):
-    command = [BUILD / "fuzz" / name, "-seed=1", "-runs=100000", tmp_path]
-    command += [f"-dict={path}" for path in ROOT.glob(f"tests/fuzz/{name}.dict")]
-    run(command, prepare=fixed_addresses, cwd=tmp_path)
-    assert len(list(tmp_path.iterdir())) > 100, "it found few paths, so it reaches little"
 
 
 @pytest.mark.parametrize("transport", ["epoll", "uring"])

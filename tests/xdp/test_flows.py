@@ -66,7 +66,7 @@ def test_the_clients_window_update_is_lost(rig):
 
 
 def test_the_servers_window_update_is_lost(rig):
-    server = serve_behind_a_router(rig, connections=1)
+    server = serve_behind_a_router(rig, connections=1, surplus=0)
     holder, client = rig.connect(server), rig.connect(server)
     send_meanwhile(rig, client, frame(ECHO, LONG))
     await_more(server, "tcp_zero_windows")

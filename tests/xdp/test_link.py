@@ -131,6 +131,13 @@ def test_a_wrong_option_is_named(rig, network, options, message):
         rig.serve(network=network, **options)
 
 
+def test_a_receive_queue_needs_a_transmit_queue(rig):
+    with direct_network(2) as network:
+        network.server.namespace.run("ethtool", "-L", network.server.interface, "tx", "1")
+        with pytest.raises(LabError, match=r"ethtool -L \w+ tx 2"):
+            rig.serve(network=network)
+
+
 def test_an_interface_takes_one_server(rig, network):
     first = rig.serve(network=network)
     with pytest.raises(LabError, match="An interface holds one"):

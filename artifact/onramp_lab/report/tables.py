@@ -24,6 +24,7 @@ HEADINGS = {
     "busy_percent": "% of a CPU",
     "unattributed_percent": "% of host in no thread",
     "memory_mib": "MiB",
+    "gib": "GiB",
     "tokens_a_second": "tokens/s",
     "prefill_a_second": "prompt tokens/s",
     "turns": "turns a call",
@@ -35,7 +36,7 @@ PERCENTILES = {"P50": "50", "P95": "95", "P99": "99"}
 
 
 def _heading(metric: str) -> str:
-    return HEADINGS.get(metric, metric.replace("_", " "))
+    return HEADINGS.get(metric, metric.replace("_", " ").replace("kib", "KiB"))
 
 
 def _cells(data: Dataset, experiment: str, patterns: str = "*") -> list[str]:
@@ -153,6 +154,15 @@ def first_tokens(data: Dataset, experiment: str, cells: str) -> Table:
     return rows
 
 
+def records(data: Dataset, name: str, point: str, *keys: str) -> Table:
+    """What make soak or make fuzz has recorded."""
+    return [[point, *map(_heading, keys)]] + [
+        [run["cell"].split("/")[1], *(_text(run["result"][key]) for key in keys)]
+        for run in sorted(data.runs(name), key=lambda run: run["cell"])
+        if run["cell"].startswith(f"{point}/")
+    ]
+
+
 def profiles(data: Dataset) -> Table:
     rows = [["profile", "instrument", "samples", "command"]]
     for experiment in published_experiments(data):
@@ -204,7 +214,7 @@ def claims(data: Dataset) -> Table:
 
 _FUNCTIONS: tuple[Callable[..., Table], ...] = (
     *(means, grid, ratios, pairs, kinds),
-    *(instructions, series, first_tokens, profiles, claims),
+    *(instructions, series, first_tokens, records, profiles, claims),
 )
 
 

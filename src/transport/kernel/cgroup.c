@@ -33,7 +33,7 @@ static bool find_mount(char *path, size_t room)
 	return found;
 }
 
-/* Ours goes under the process's own cgroup, so that its limits and its programs still apply. */
+/* Ours goes under the process's own cgroup, so that what is set there is inherited. */
 static void append_own_cgroup(char *path, size_t room)
 {
 	FILE *file = fopen("/proc/self/cgroup", "re");

@@ -96,8 +96,8 @@ static int configure(const struct programs *programs, const struct net_thread *t
 		.loop = thread->loop->self,
 		.use_sockmap = sockmap,
 	};
-	int status =
-		bpf_map__set_initial_value(map_named(programs, ".rodata"), &config, sizeof(config));
+	int status = bpf_map__set_initial_value(map_named(programs, ".rodata.config"), &config,
+	                                        sizeof(config));
 
 	bpf_map__set_max_entries(map_named(programs, "sockets"), entries);
 	bpf_map__set_max_entries(map_named(programs, "flows"), entries);

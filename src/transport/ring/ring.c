@@ -127,7 +127,8 @@ LOCAL_SUBPROGRAM int lend_buffer(struct ring *ring NONNULL)
 	entry->addr = loop->address + rx->data;
 	entry->len = RX_BUFFER_SIZE;
 	entry->bid = (uint16_t)rx->index;
-	/* With deferred task work only this thread makes the kernel read it: no barrier. */
+	/* The entry first, since a kernel worker may be looking. x86-64 keeps stores in order. */
+	__asm__ volatile("" ::: "memory");
 	ring->lent[0].resv = tail + 1;
 	loop->rx_lent++;
 	return true;

@@ -161,11 +161,12 @@ static void accept_some(struct packet_loop *packets)
 static uint32_t take_turn(struct packet_loop *packets)
 {
 	struct loop *loop = packets->loop;
+	uint32_t now_ms = coarse_now_ms();
 	uint32_t retry_ns;
 	bool is_flushed;
 
-	loop->now_ms = coarse_now_ms();
-	packets->driver->tick(packets->stack, loop->now_ms);
+	loop_set_clock(loop, now_ms);
+	packets->driver->tick(packets->stack, now_ms);
 	take_input(packets);
 	loop_turn(loop);
 	accept_some(packets);

@@ -52,8 +52,8 @@ static int choose_address(const struct net_site *net, uint32_t *ip, struct error
 static int attach(struct xdp_site *site, const struct net_site *net, struct error *error)
 {
 	struct packet_filter filter = {.own_ip = site->interface.own.ip};
-	int status =
-		stack_config_for(&site->config, &site->interface, net->options->connections, error);
+	int status = stack_config_for(&site->config, &site->interface,
+	                              connection_records(net->options), error);
 
 	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
 		if (!net->addresses[protocol].len)
