@@ -1,6 +1,7 @@
 """Runs each conformance test over every transport, here or in the guest."""
 
 import json
+import os
 import sys
 from contextlib import ExitStack
 from functools import cache
@@ -8,7 +9,6 @@ from functools import cache
 import pytest
 
 from onramp_lab import ROOT
-from onramp_lab.nats_server import PROGRAM as NATS_SERVER
 from onramp_lab.nats_server import why_no_nats_server
 from rig import IN_GUEST, NO_NVCC, SIMULATOR, TARGETS, Rig, assert_at_rest, obstacle_of
 
@@ -17,13 +17,23 @@ REPORT_MARK = "@report "
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also the slow parts of the matrix")
+    parser.addoption("--long", action="store_true", help="the long forms of soaks and fuzzers")
+    parser.addoption("--record", metavar="FOLDER", help="keep their figures there")
+
+
+def pytest_configure(config):
+    if config.getoption("--record") and not hasattr(config, "workerinput"):
+        from records import Recorder
+
+        config.pluginmanager.register(Recorder(config))
 
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         full = metafunc.config.getoption("--full")
         mark = metafunc.definition.get_closest_marker("targets")
-        chosen = [t for t in TARGETS if full or not t.slow]
+        with_slow = full or (mark and mark.kwargs.get("slow"))
+        chosen = [t for t in TARGETS if with_slow or not t.slow]
         chosen = [t for t in chosen if not mark or mark.kwargs["where"](t, full)]
         metafunc.parametrize("target", chosen, ids=str, scope="session")
 
@@ -38,6 +48,24 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
     items.sort(key=lambda item: not _is_for_guest(item))
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.fixture
+def record(request, record_property):
+    """Reports a cell's figures, for --record."""
+    target = _target_of(request.node)
+    network = "veth" if target and target.uses_xdp else "loopback"
+    run = {"instrument": "guest" if IN_GUEST else "host", "trial": {"target": str(target or "")}}
+    run["machine"] = {"kernel": os.uname().release, "link": network if target else None}
+    executor = {"executor": target.executor if target else "none"}
+    return lambda cell, **figures: record_property(
+        "run", run | {"cell": cell, "result": executor | figures}
+    )
 
 
 @pytest.fixture
@@ -83,24 +111,25 @@ def _run_in_guest(session):
 
     ids = [_id_of(item) for item in session.items if _is_for_guest(item)]
     if reason := why_no_guest():
-        return dict.fromkeys(ids, ("skipped", f"neither this kernel nor a guest: {reason}"))
+        return dict.fromkeys(ids, ("skipped", f"neither this kernel nor a guest: {reason}", []))
     outcomes, log = {}, []
 
     def on_line(line):
         log.append(line)
         if REPORT_MARK in line:
-            name, outcome, text = json.loads(line.partition(REPORT_MARK)[2])
+            name, *report = json.loads(line.partition(REPORT_MARK)[2])
             if outcomes.get(name, ("passed",))[0] == "passed":
-                outcomes[name] = outcome, text
+                outcomes[name] = report
 
-    tools = ["python3", "ip", "ethtool", "nft", "strace", "tests", "build/asan/onramp"]
+    tools = ["python3", "ip", "ethtool", "nft", "strace", "setpriv", "tests"]
+    tools += ["build/asan/onramp", "build/start-faults"]
     simulator = [*SIMULATOR.glob("onramp"), *SIMULATOR.glob("libcu*")]
     tools += [str(path.relative_to(ROOT)) for path in simulator]
     if any("transcripts" in name for name in ids) and not why_no_nats_server():
-        tools += ["bash", "grep", str(NATS_SERVER.relative_to(ROOT))]
+        tools += ["bash", "grep", "build/nats-server"]
     command = ["python3", "-m", "pytest", "--full", "-q", *(f"tests/{name}" for name in ids)]
-    Guest(tools).run(command, on_line, log.append)
-    lost = "failed", "the guest gave no result:\n" + "\n".join(log[-30:])
+    Guest(tools).run(command + ["--long"] * session.config.getoption("--long"), on_line, log.append)
+    lost = "failed", "the guest gave no result:\n" + "\n".join(log[-30:]), []
     return {name: outcomes.get(name, lost) for name in ids}
 
 
@@ -112,7 +141,8 @@ def pytest_pyfunc_call(pyfuncitem):
         pytest.skip(obstacle)
     if IN_GUEST:
         pytest.fail(f"the guest cannot run it either: {obstacle}")
-    outcome, text = _run_in_guest(pyfuncitem.session)[_id_of(pyfuncitem)]
+    outcome, text, properties = _run_in_guest(pyfuncitem.session)[_id_of(pyfuncitem)]
+    pyfuncitem.user_properties += properties
     if outcome == "skipped":
         pytest.skip(text)
     if outcome != "passed":
@@ -122,7 +152,7 @@ def pytest_pyfunc_call(pyfuncitem):
 
 def pytest_runtest_logreport(report):
     if IN_GUEST and (report.when == "call" or not report.passed):
-        fields = [report.nodeid, report.outcome, report.longreprtext]
+        fields = [report.nodeid, report.outcome, report.longreprtext, report.user_properties]
         print(REPORT_MARK + json.dumps(fields), file=sys.__stdout__, flush=True)
 
 

@@ -1,24 +1,27 @@
 """What tests start: servers, executors and clients."""
 
+import http.client
+import json
 import os
 import resource
 import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import pytest
 
 from nats_wire import NatsClient
-from onramp_lab import BUILD
+from onramp_lab import BUILD, ONRAMP
 from onramp_lab.network import direct_network, lossy_network, why_no_network
 from onramp_lab.process import fixed_addresses, run, spawn
 from onramp_lab.server import Server, transports
-from wire import PATIENCE_S, Client
+from onramp_lab.unpacked import unpacked, why_not_unpacked
+from wire import PATIENCE_S, Client, http_exchange
 
 IN_GUEST = "ONRAMP_GUEST" in os.environ
 GAUGES = ("connections", "slots_in_use", "buffers_in_use", "map_entries")
@@ -26,6 +29,7 @@ OPTIONAL_GAUGES = (
     "frames_on_loan",
     "tcp_chunks",
     "tcp_closing",
+    "http_blocks",
     "nats_blocks",
     "nats_subscriptions",
 )
@@ -95,6 +99,15 @@ TARGETS = [
 many_connections = pytest.mark.targets(
     where=lambda target, full: (full or not target.loss) and target.transport != "xdp-lwip"
 )
+
+
+def each_transport(build, but=()):
+    """One plain target for each transport that is meant for use."""
+    names = {"epoll", "uring", "kernel-stepped", "kernel", "xdp"} - {*but}
+    wanted = {Target(name, "" if name == "kernel" else build) for name in names}
+    return pytest.mark.targets(where=lambda t, _: replace(t, slow=False) in wanted, slow=True)
+
+
 NATS_TARGETS = pytest.mark.targets(
     where=lambda t, full: (
         t.executor == "cpu" and not t.transport.startswith("kernel") and (full or t.build == "asan")
@@ -159,6 +172,18 @@ def need_simulator():
         pytest.skip(NO_NVCC)
 
 
+def need_program(name):
+    if reason := why_not_unpacked(name):
+        pytest.skip(reason)
+    return unpacked(name)
+
+
+def bench_result(process):
+    output, errors = process.communicate(timeout=10 * PATIENCE_S)
+    assert output, errors
+    return json.loads(output)
+
+
 def need_network():
     if reason := _network_obstacle():
         pytest.skip(reason)
@@ -179,7 +204,7 @@ class Rig:
         made = lossy_network(target.loss, queues) if target.loss else direct_network(queues)
         return self.cleanup.enter_context(made)
 
-    def serve(self, descriptors=None, network=None, **options):
+    def serve(self, descriptors=None, network=None, wrapper=(), **options):
         """At the end the server must drain and exit cleanly, so a sanitizer's finding fails."""
         network = network or self._default_network(options.get("threads", self.target.queues))
         defaults = {
@@ -191,7 +216,7 @@ class Rig:
             defaults |= {"interface": network.server.interface, "xdp_mode": self.target.mode}
             defaults["in_place"] = "on" if self.target.in_place else "off"
         options = defaults | options
-        command = [self.target.program, "serve", "--transport", self.target.transport]
+        command = [*wrapper, self.target.program, "serve", "--transport", self.target.transport]
         command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
 
         environment = os.environ | {"ONRAMP_SIM_LEAKS": "1"}
@@ -207,8 +232,15 @@ class Rig:
         self.cleanup.callback(lambda: server.process.returncode is not None or server.stop())
         return server
 
+    @property
+    def side_address(self):
+        return "0.0.0.0:0" if self.target.uses_xdp else "127.0.0.1:0"
+
     def serve_nats(self, **options):
-        return self.serve(nats="0.0.0.0:0" if self.target.uses_xdp else "127.0.0.1:0", **options)
+        return self.serve(nats=self.side_address, **options)
+
+    def serve_http(self, **options):
+        return self.serve(http=self.side_address, **options)
 
     def serve_with_one_loop(self, **options):
         """For tests that count a loop's slots, buffers or connections."""
@@ -231,6 +263,28 @@ class Rig:
             client = Client(server.host, server.port, **options)
         self.cleanup.callback(client.close)
         return client
+
+    def bench(self, server, **options):
+        """Starts the load generator. bench_result() waits for it."""
+        flags = [f"--{name}={value}" for name, value in ({"warmup": 0} | options).items()]
+        command = [ONRAMP, "bench", "--json", "--connect", server.address, *flags]
+        with client_side(server):
+            process = spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.cleanup.enter_context(process)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def connect_http(self, server):
+        connection = http.client.HTTPConnection(server.addresses["HTTP"], timeout=PATIENCE_S)
+        with client_side(server):
+            connection.connect()
+        self.cleanup.callback(connection.close)
+        return connection
+
+    def ask(self, server, path, body=None, **headers):
+        """The status and the body, from a connection of its own."""
+        with closing(self.connect_http(server)) as connection:
+            return http_exchange(connection, path, body, **headers)
 
     def connect_nats(self, server, **options):
         with client_side(server):

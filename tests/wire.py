@@ -84,6 +84,12 @@ def read_reply(read):
     return Reply(type, function, status, id, payload)
 
 
+def http_exchange(connection, path, body=None, **headers):
+    connection.request("GET" if body is None else "POST", path, body, headers)
+    response = connection.getresponse()
+    return response.status, response.read()
+
+
 class Client:
     def __init__(self, host, port, buffers=None):
         self.socket = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)

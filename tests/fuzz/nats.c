@@ -3,10 +3,6 @@
 #include <stdlib.h>
 
 #include "../unit/nats_bed.h"
-#include "nats/protocol.h"
-
-const struct side_protocol *const side_protocols[PROTOCOL_COUNT] = {[PROTOCOL_NATS] =
-                                                                            &nats_protocol};
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len)
 {

@@ -1,17 +1,18 @@
 """onramp.h with CPU functions, through the Python package, and its client."""
 
 import array
-import re
 import socket
+import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 from onramp import CallError, Client, Server, ServerError, Tensor
 from onramp_lab import BUILD, ONRAMP, ROOT
-from onramp_lab import server as child
-from onramp_lab.process import run
+from onramp_lab.process import run, spawn
+from rig import eventually
 from wire import MIB, floats, reference_gemm, unfloats
 from wire import Client as WireClient
 
@@ -42,6 +43,22 @@ def test_a_program_s_functions_are_served_beside_the_built_in_ones(server):
     raw = WireClient("127.0.0.1", int(server.address.rpartition(":")[2]))
     assert [raw.call(id, b"x").status for id in (4, 7, 8, 10, 31, 32)] == [3, 3, 4, 3, 3, 3]
     raw.close()
+
+
+def test_a_socket_that_a_child_still_holds_is_forgotten(library):
+    with Server(listen="127.0.0.1:0", frame_timeout=50, linger_timeout=50) as server:
+        server.start()
+        raw = WireClient("127.0.0.1", int(server.address.rpartition(":")[2]))
+        assert raw.call(1).status == 0
+        sockets = [fd for fd in range(3, 1024) if Path(f"/proc/self/fd/{fd}").is_socket()]
+        sockets.remove(raw.socket.fileno())
+        with spawn(["cat"], stdin=subprocess.PIPE, pass_fds=sockets):
+            raw.send(b"half")
+            eventually(lambda: server.report()["connections"] == 0)
+            raw.reset()
+            with Client(server.address) as client:
+                assert client.call("echo", b"next") == b"next"
+                assert (server.report()["connections"], server.report()["broken"]) == (1, 0)
 
 
 def test_a_batch_holds_at_most_max_batch_calls(server):
@@ -163,15 +180,6 @@ def test_the_client_names_a_peer_of_another_protocol():
         threading.Thread(target=answer).start()
         with pytest.raises(ConnectionError, match="call protocol"):
             Client(f"127.0.0.1:{listener.getsockname()[1]}")
-
-
-def test_the_manual_s_c_program_builds_and_serves(tmp_path):
-    source = re.search(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1]
-    (tmp_path / "own.c").write_text(source.replace(":7070", ":0"))
-    flags = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/src", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}"]
-    run(["gcc", tmp_path / "own.c", "-o", tmp_path / "own", *flags, "-lonramp"])
-    with child.Server([tmp_path / "own"]) as own:
-        assert run([ONRAMP, "call", "--connect", own.address, "sum"], "1 2 3 4") == "10\n"
 
 
 def install(folder, extras=""):

@@ -1,0 +1,59 @@
+/* libFuzzer on an HTTP client's input: requests, routes and the OpenAI API's parameters. */
+#include "http/http.h"
+#include "../unit/bed.h"
+#include "http/exchange.h"
+#include "input.h"
+
+static enum health always_ready(const struct server *server)
+{
+	(void)server;
+	return HEALTH_READY;
+}
+
+static json_t *small_report(const struct server *server)
+{
+	(void)server;
+	return json_pack("{s:i}", "connections", 1);
+}
+
+static struct site *open_site(struct bed *bed)
+{
+	static const struct observer observer = {NULL, always_ready, small_report};
+	const struct side_setting setting = {.options = &bed->options,
+	                                     .functions = &bed->functions,
+	                                     .observer = &observer,
+	                                     .loops = bed->loops,
+	                                     .loop_count = 1};
+	struct error error;
+	void *site;
+
+	assert_int_equal(http_protocol.create(&site, &setting, &error), 0);
+	return site;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len)
+{
+	static struct buffer heard;
+	static struct site *site;
+	static struct bed *bed;
+	struct span input = {(const char *)bytes + 1, (uint32_t)len - 1};
+	struct buffer request = {0};
+	char length[64];
+
+	if (len < 2)
+		return 0;
+	if (!bed)
+		site = open_site(bed = bed_open_with_model(TINY_MODEL));
+	/* A separator stands for the right Content-Length, which mutations would seldom keep. */
+	buffer_add(&request, next_part(&input));
+	snprintf(length, sizeof(length), "Content-Length: %u\r\n\r\n", input.len);
+	buffer_add(&request, span_of(input.len ? length : ""));
+	buffer_add(&request, input);
+	bed->options.api_key = bytes[0] % 2 ? "key" : NULL;
+	site->desks[0].random = 1;
+	bed_converse(bed, PROTOCOL_HTTP, buffer_span(&request), 1 + bytes[0], 1 + bytes[0], &heard);
+	assert(heard.len == 0 || span_starts_with(buffer_span(&heard), SPAN("HTTP/1.1 ")));
+	assert(site->desks[0].blocks.in_use == 0);
+	buffer_free(&request);
+	return 0;
+}

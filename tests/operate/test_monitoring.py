@@ -1,0 +1,116 @@
+"""The routes for operators, and POST /call."""
+
+import json
+import random
+
+import pytest
+
+from onramp_lab.process import run
+from rig import (
+    assert_at_rest,
+    await_counters,
+    each_transport,
+    eventually,
+    frozen,
+    need_program,
+)
+from wire import ECHO, MIB, echoed, floats, frame, http_exchange, reference_gemm, unfloats
+
+pytestmark = each_transport("asan")
+READY = (200, b"ready\n")
+
+
+def samples(page):
+    lines = (line for line in page.decode().splitlines() if not line.startswith("#"))
+    return {name: int(value) for name, value in map(str.split, lines)}
+
+
+def test_calls_over_http(rig):
+    connection = rig.connect_http(server := rig.serve_http())
+    for body in (b"", b"\0\xff\r\n", random.Random(1).randbytes(MIB)):
+        assert http_exchange(connection, "/call/echo", body) == (200, body)
+    status, product = http_exchange(connection, "/call/gemm?x=1", floats(range(64)))
+    assert (status, unfloats(product)) == (200, reference_gemm(range(64), 8))
+    assert json.loads(http_exchange(connection, "/call/describe", b"")[1])["version"] == 1
+    for path, body, wanted, cause in (
+        ("/call/gemm", b"short", 400, "input"),
+        ("/call/sort", b"", 404, "'sort'"),
+        ("/call/echo", None, 405, "POST"),
+        ("/v1/models", None, 404, "without --model"),
+        ("/call/echo", bytes(MIB + 1), 413, "1048576"),
+    ):
+        status, text = http_exchange(connection, path, body)
+        assert status == wanted
+        assert cause in json.loads(text)["error"]["message"]
+    connection.close()
+    assert_at_rest(server)
+
+
+def test_the_key_guards_calls_and_not_monitoring(rig):
+    server = rig.serve_http(api_key="secret")
+    assert rig.ask(server, "/call/echo", b"x")[0] == 401
+    assert rig.ask(server, "/call/echo", b"x", Authorization="Bearer secret") == (200, b"x")
+    assert [rig.ask(server, path)[0] for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
+
+
+@each_transport("asan", but=["kernel"])
+def test_metrics_hold_every_counter_and_pass_promtool(rig):
+    server = rig.serve_http(nats=rig.side_address)
+    assert rig.connect(server).call(ECHO, b"one") == echoed(b"one")
+    page = rig.ask(server, "/metrics")[1]
+    found = samples(page)
+    assert (found["onramp_results_total"], found["onramp_ready"]) == (1, 1)
+    for key, value in server.counters().items():
+        assert isinstance(value, str) or {f"onramp_{key}", f"onramp_{key}_total"} & found.keys()
+    run([need_program("promtool"), "check", "metrics"], page.decode())
+
+
+def test_readiness_follows_the_executor(rig):
+    server = rig.serve_http(executor="external", stall_timeout=300)
+    assert rig.ask(server, "/readyz") == (503, b"no executor is attached\n")
+    executor = rig.executor(server)
+    eventually(lambda: rig.ask(server, "/readyz") == READY)
+    with frozen(executor):
+        assert rig.ask(server, "/call/echo", b"stuck")[0] == 500
+        assert rig.ask(server, "/readyz") == (
+            503,
+            b"the executor has work, and shows no heartbeat\n",
+        )
+        assert rig.ask(server, "/healthz")[0] == 200
+        assert samples(rig.ask(server, "/metrics")[1])["onramp_ready"] == 0
+    eventually(lambda: rig.ask(server, "/readyz") == READY)
+
+
+def test_they_answer_when_every_slot_buffer_and_place_is_taken(rig):
+    """Nothing is ever freed here, so an answer that waited in any line would never come."""
+    patient = {"queue_timeout": 600_000, "stall_timeout": 600_000}
+    server = rig.serve_http(executor="external", slots=1, connections=300, **patient)
+    for client in [rig.connect(server) for _ in range(300)]:
+        client.send(frame(ECHO, bytes(100)) * 2)
+    eventually(lambda: server.counters()["frames"] >= 256, server.counters)
+    assert rig.ask(server, "/healthz")[0] == 200
+    assert samples(rig.ask(server, "/metrics")[1])["onramp_slots_in_use"] == 1
+    server.kill()
+
+
+def test_readiness_fails_before_the_drain_while_calls_go_on(rig):
+    server = rig.serve_http(drain_delay=600_000)
+    server.process.terminate()
+    eventually(lambda: rig.ask(server, "/readyz") == (503, b"shutting down\n"))
+    assert rig.connect(server).call(ECHO, b"late") == echoed(b"late")
+    assert rig.ask(server, "/call/echo", b"late") == (200, b"late")
+    server.kill()
+
+
+def test_the_drain_answers_an_admitted_http_call(rig):
+    server = rig.serve_http(executor="external", stall_timeout=600_000, drain_timeout=600_000)
+    waiting = rig.connect_http(server)
+    waiting.request("POST", "/call/echo", b"admitted")
+    await_counters(server, slots_in_use=1)
+    server.process.terminate()
+    with pytest.raises(ConnectionError):
+        eventually(lambda: rig.connect_http(server).close())
+    rig.executor(server)
+    response = waiting.getresponse()
+    assert (response.status, response.read(), response.will_close) == (200, b"admitted", True)
+    assert server.wait()["results"] == 1

@@ -1,0 +1,135 @@
+"""Long and hard loads. Times and the kernel's memory are judged only with --long."""
+
+import random
+import re
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from onramp_lab.metrics import measure
+from rig import IN_GUEST, assert_at_rest, bench_result, each_transport
+from soak.mischief import make_mischief
+from wire import ECHO, GEMM, MIB, RESULT, echoed, frame
+
+# About 100 us of a CPU for each call, so that the executor is the limit.
+SLOW_WORK = 500
+GROWTH_MAX_KIB = 2048
+
+
+def kib(path, *keys):
+    text = Path(path).read_text()
+    return sum(int(re.search(rf"^{key}:\s+(\d+)", text, re.M)[1]) for key in keys)
+
+
+def process_kib(server):
+    return kib(f"/proc/{server.pid}/status", "VmRSS")
+
+
+def kernel_kib():
+    """The whole machine's, since a socket's is nobody's in particular."""
+    return kib("/proc/meminfo", "SUnreclaim", "VmallocUsed", "Percpu")
+
+
+def checked_load(rig, server, **options):
+    result = bench_result(rig.bench(server, function="gemm", grace=60, **options))
+    assert measure(result, "failures") == 0, result
+    return result
+
+
+def calls_amid_mischief(rig, server, wanted, round_s):
+    done = threading.Event()
+    calls = 0
+    with ThreadPoolExecutor(1) as pool:
+        mischief = pool.submit(make_mischief, server, done)
+        try:
+            while calls < wanted and not mischief.done():
+                load = {"connections": 32, "depth": 8, "duration": round_s, "seed": calls}
+                calls += checked_load(rig, server, **load)["correct"]
+        finally:
+            done.set()
+    visits = mischief.result()
+    assert_at_rest(server)
+    return calls, visits
+
+
+@each_transport("")
+def test_checked_calls_amid_bad_clients(rig, long, record):
+    """Memory is compared at rest, after the first quarter and at the end."""
+    quarter = (50_000 if IN_GUEST else 2_500_000) if long else 500 if IN_GUEST else 10_000
+    server = rig.serve(frame_timeout=2000 if IN_GUEST else 300, send_timeout=2000)
+    rounds, sizes = [], []
+    for share in (1, 3):
+        rounds.append(calls_amid_mischief(rig, server, share * quarter, 2 if long else 0.2))
+        time.sleep(2 * long)  # for the kernel's deferred frees
+        sizes.append((process_kib(server), kernel_kib()))
+    calls, visits = map(sum, zip(*rounds, strict=True))
+    process, kernel = (last - first for first, last in zip(*sizes, strict=True))
+    counters = server.counters()
+    record(
+        f"mischief/{rig.target}",
+        checked_calls=calls,
+        bad_clients=visits,
+        resets=counters["broken"],
+        timeouts=counters["frame_timeouts"] + counters["send_timeouts"],
+        process_kib=sizes[1][0],
+        process_growth_kib=process,
+        kernel_growth_kib=kernel,
+    )
+    assert counters["broken"] > 0 < counters["errors"]
+    assert not long or max(process, kernel) < GROWTH_MAX_KIB
+
+
+@each_transport("", but=["kernel"])
+def test_more_bytes_than_32_bits_count_on_one_connection(rig, long, record):
+    client = rig.connect(rig.serve())
+    noise = random.Random(1).randbytes(2 * MIB)
+    count = 8400 if long else 40
+
+    def payload(id):
+        return noise[id:][: MIB - id if id % 2 else id % 300]
+
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(lambda: [client.send(frame(ECHO, payload(i), i)) for i in range(count)])
+        for id in range(count):
+            assert client.reply() == echoed(payload(id), id)
+        sent.result()
+    gib = sum(len(payload(id)) for id in range(count)) / 2**30
+    record(f"bulk/{rig.target}", gib=gib)
+    assert not long or gib > 4
+
+
+@each_transport("", but=["kernel"])
+def test_twice_the_capacity(rig, long, record):
+    server = rig.serve(work=SLOW_WORK)
+    load = {"connections": 64, "duration": 1.5 if long else 0.2}
+    peaks, goodputs, sizes = [], [], []
+    for _ in range(4 if long else 1):
+        peaks.append(checked_load(rig, server, depth=32, **load)["throughput"])
+        sizes.append(process_kib(server))
+        goodputs.append(checked_load(rig, server, rate=2 * peaks[-1], **load)["throughput"])
+    peak, goodput = map(statistics.mean, (peaks, goodputs))
+    growth = process_kib(server) - sizes[0]
+    figures = {"peak": peak, "goodput": goodput, "percent": 100 * goodput / peak}
+    record(f"overload/{rig.target}", **figures, process_growth_kib=growth)
+    assert growth < 16 * 1024, "the pools hold no more than that"
+    assert not long or goodput > 0.9 * peak
+
+
+@each_transport("", but=["kernel"])
+def test_a_quiet_client_beside_a_flood(rig, long, record):
+    server = rig.serve(work=SLOW_WORK)
+    quiet = rig.connect(server)
+    flood = rig.bench(
+        server, function="gemm", connections=1, depth=4096, duration=3 if long else 0.3
+    )
+    times_ms = []
+    while flood.poll() is None:
+        start = time.monotonic()
+        assert quiet.call(GEMM, bytes(256)).type == RESULT
+        times_ms.append(1000 * (time.monotonic() - start))
+    flood_ms = bench_result(flood)["latency_us"]["mean"] / 1000
+    quiet_ms = statistics.quantiles(times_ms, n=10)[-1]
+    record(f"flood/{rig.target}", flood_mean_ms=flood_ms, quiet_p90_ms=quiet_ms)
+    assert not long or quiet_ms < flood_ms / 10
