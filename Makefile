@@ -161,7 +161,7 @@ test test-full:
 
 soak fuzz:
 	@artifact/setup build run guest test
-	@$(MAKE) $(JOBS) test-builds
+	@$(MAKE) $(JOBS) $(if $(filter fuzz,$@),fuzzers,test-builds)
 	@$(PYTHON) -m pytest tests/$@ -v --long $(if $(filter fuzz,$@),-n $(shell nproc)) \
 		--record="$${OUT:-build/runs/$@-$$(date +%Y%m%d-%H%M%S)}"
 
