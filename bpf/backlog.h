@@ -74,8 +74,7 @@ static void complete_receive(struct ring *ring, struct conn *conn, uint64_t tag,
 }
 
 /* ring_complete(), with the bookkeeping that the verdict relies on. */
-LOCAL_SUBPROGRAM int sockmap_complete(struct ring *ring NONNULL, uint64_t tag, int result,
-                                      uint32_t flags)
+static void sockmap_complete(struct ring *ring, uint64_t tag, int result, uint32_t flags)
 {
 	struct conn *conn = ring_tag_conn(ring, tag);
 	enum ring_op op = ring_tag_op(tag);
@@ -88,7 +87,6 @@ LOCAL_SUBPROGRAM int sockmap_complete(struct ring *ring NONNULL, uint64_t tag, i
 		start_enrolling(ring, conn);
 	if (op == OP_ENROL)
 		enrolled(conn);
-	return 0;
 }
 
 static bool has_announcements(void)

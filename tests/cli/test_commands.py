@@ -82,7 +82,9 @@ def test_call_names_what_is_wrong(server, arguments, feed, cause):
         (["--listen", "7070"], 1, "write HOST:PORT"),
         (["--listen", "127.0.0.1:70000"], 1, "up to 65535"),
         (["--gemm-size", "600"], 1, "the payload limit is 1048576"),
-        (["--large-buffers", "4096"], 1, "the limit is 4095"),
+        (["--large-buffers", "4096"], 1, "--buffer-memory allows 4095"),
+        (["--buffer-memory", "8"], 1, "--buffer-memory allows 8"),
+        (["--user", "no such user"], 1, "no user named"),
     ],
 )
 def test_serve_refuses_bad_options(arguments, status, cause):

@@ -193,10 +193,11 @@ def start_and_stop(executor, **settings):
     with spawn(command, prepare=fixed_addresses, env=environment, **pipes) as server:
         watchman = threading.Timer(PATIENCE_S, server.kill)
         watchman.start()
-        said = server.stderr.readline()
-        if "listening" in said:
-            server.terminate()
-        said += server.stderr.read()
+        said = ""
+        for line in server.stderr:
+            said += line
+            if "listening" in line:
+                server.terminate()
     watchman.cancel()
     return server.returncode, said
 

@@ -77,7 +77,9 @@ def test_the_c_example_builds_with_pkg_config_and_serves(prefix, linking, tmp_pa
 
 @pytest.mark.parametrize(("library", "table"), [("libonramp.so", "-D"), ("libonramp.a", "-g")])
 def test_a_library_exports_its_header_and_nothing_else(prefix, library, table):
-    declared = re.findall(r"\b(onramp_\w+)\(", (prefix / "include/onramp.h").read_text())
+    declared = re.findall(
+        r"^(?!typedef)\w.*\b(onramp_\w+)\(", (prefix / "include/onramp.h").read_text(), re.M
+    )
     listing = run(["nm", table, "--defined-only", prefix / "lib" / library])
     assert set(re.findall(r"^\w+ \w (\S+)$", listing, re.M)) == set(declared)
 

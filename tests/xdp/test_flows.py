@@ -133,6 +133,7 @@ def test_connections_survive_a_move_to_another_queue(rig):
 
 def test_in_place_takes_only_whole_aligned_inputs(rig):
     client = rig.connect(server := rig.serve(in_place="on"))
+    await_counters(server, connections=1)  # bytes that come sooner wait in TCP, as copies
     call = frame(ECHO, LONG[:256])
     for pieces, lent in (
         ([call], 1),
