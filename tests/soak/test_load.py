@@ -13,9 +13,11 @@ from rig import IN_GUEST, assert_at_rest, bench_result, each_transport
 from soak.mischief import make_mischief
 from wire import ECHO, GEMM, MIB, RESULT, echoed, frame
 
-# About 100 us of a CPU for each call, so that the executor is the limit.
+# Enough for the executor to be the limit.
 SLOW_WORK = 500
 GROWTH_MAX_KIB = 2048
+SMALL_BUFFERS_KIB = 2048 * 4
+XDP_WINDOW_KIB = 256
 
 
 def kib(path, *keys):
@@ -113,7 +115,9 @@ def test_twice_the_capacity(rig, long, record):
     growth = process_kib(server) - sizes[0]
     figures = {"peak": peak, "goodput": goodput, "percent": 100 * goodput / peak}
     record(f"overload/{rig.target}", **figures, process_growth_kib=growth)
-    assert growth < 16 * 1024, "the pools hold no more than that"
+    # Our own TCP holds in the process what Linux's holds in the kernel.
+    windows = rig.target.uses_xdp * load["connections"] * XDP_WINDOW_KIB
+    assert growth < SMALL_BUFFERS_KIB + windows
     assert not long or goodput > 0.9 * peak
 
 
