@@ -122,6 +122,21 @@ def test_twice_the_capacity(rig, long, record):
 
 
 @each_transport("", but=["kernel"])
+def test_monitoring_under_full_load(rig, long, record):
+    server = rig.serve_http()
+    load = rig.bench(server, connections=256, depth=32, duration=3 if long else 0.3, grace=60)
+    times_ms = []
+    while load.poll() is None:
+        for path in ("/healthz", "/readyz", "/metrics"):
+            start = time.monotonic()
+            assert rig.ask(server, path)[0] == 200
+            times_ms.append(1000 * (time.monotonic() - start))
+    figures = {"calls_a_second": bench_result(load)["throughput"], "answers": len(times_ms)}
+    record(f"monitoring/{rig.target}", **figures, slowest_ms=max(times_ms))
+    assert not long or max(times_ms) < 250, "the interval in haproxy.cfg"
+
+
+@each_transport("", but=["kernel"])
 def test_a_quiet_client_beside_a_flood(rig, long, record):
     server = rig.serve(work=SLOW_WORK)
     quiet = rig.connect(server)
