@@ -14,7 +14,8 @@ enum {
 void reader_fail(struct reader *reader, int status, const char *what)
 {
 	if (!reader->status && status == -ECANCELED)
-		reader->status = error_set(reader->error, status, "%s", what);
+		reader->status =
+			error_set(reader->error, status, "%s", *what ? what : "it gives no reason");
 	else if (!reader->status)
 		reader->status = error_set(
 			reader->error, status, "%s, before \"%.*s\"", what,
