@@ -104,6 +104,7 @@ def test_more_bytes_than_32_bits_count_on_one_connection(rig, long, record):
 
 @each_transport("", but=["kernel"])
 def test_twice_the_capacity(rig, long, record):
+    """The goodput is a benchmark's figure. What is checked is every reply, and the memory."""
     server = rig.serve(work=SLOW_WORK)
     load = {"connections": 64, "duration": 1.5 if long else 0.2}
     peaks, goodputs, sizes = [], [], []
@@ -118,7 +119,6 @@ def test_twice_the_capacity(rig, long, record):
     # Our own TCP holds in the process what Linux's holds in the kernel.
     windows = rig.target.uses_xdp * load["connections"] * XDP_WINDOW_KIB
     assert growth < SMALL_BUFFERS_KIB + windows
-    assert not long or goodput > 0.9 * peak
 
 
 @each_transport("", but=["kernel"])

@@ -155,7 +155,7 @@ def first_tokens(data: Dataset, experiment: str, cells: str) -> Table:
 
 
 def records(data: Dataset, name: str, point: str, *keys: str) -> Table:
-    """What make soak or make fuzz has recorded."""
+    """What make soak or make fuzz has recorded: a row for each run, failed ones too."""
     return [[point, *map(_heading, keys)]] + [
         [run["cell"].split("/")[1], *(_text(run["result"][key]) for key in keys)]
         for run in sorted(data.runs(name), key=lambda run: run["cell"])
