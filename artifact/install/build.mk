@@ -1,10 +1,10 @@
 # make install and make uninstall, with the usual PREFIX and DESTDIR.
 
 PREFIX ?= /usr/local
-BINDIR ?= $(PREFIX)/bin
-LIBDIR ?= $(PREFIX)/lib
-INCLUDEDIR ?= $(PREFIX)/include
-DATADIR ?= $(PREFIX)/share
+BINDIR = $(PREFIX)/bin
+LIBDIR = $(PREFIX)/lib
+INCLUDEDIR = $(PREFIX)/include
+DATADIR = $(PREFIX)/share
 # Through the environment, so that the shell never reads the user's text.
 export DESTDIR BINDIR LIBDIR INCLUDEDIR DATADIR
 

@@ -135,17 +135,18 @@ int chain_launch(struct gpu *gpu, struct error *error)
 
 int chain_detach(struct gpu *gpu, struct error *error)
 {
+	int selected;
 	int status;
 
 	if (!gpu->region || gpu->stuck)
 		return 0;
 	/* The current device is each thread's own. */
-	cudaSetDevice(gpu->device);
+	selected = cuda_check(cudaSetDevice(gpu->device), error, "select the GPU");
 	store_release(&gpu->region->stop, 1);
 	status = check_end(gpu, await_stream(gpu, true), error);
 	if (!gpu->stuck) {
 		cudaHostUnregister(gpu->region);
 		gpu->region = NULL;
 	}
-	return status;
+	return status ? status : selected;
 }
