@@ -1,11 +1,12 @@
 """Peers that misbehave, and a server that is full."""
 
 import resource
+import selectors
 import time
 from contextlib import suppress
 
 from rig import assert_at_rest, await_counters, eventually, many_connections
-from wire import ECHO, MIB, echo_exchange, echoed, frame, ping, pong
+from wire import ECHO, MIB, PATIENCE_S, echo_exchange, echoed, frame, ping, pong
 
 
 def test_a_reset_cancels_work_and_its_results_reach_nobody(rig):
@@ -152,10 +153,15 @@ def test_clients_wait_when_descriptors_run_out(rig):
     clients = [rig.connect(server) for _ in range(100)]
     for id, client in enumerate(clients):
         client.send(frame(ECHO, b"turn", id))
-    assert clients[0].reply() == echoed(b"turn", 0)
-    assert server.counters()["connections"] <= 48
-    clients[0].close()
-    for id, client in list(enumerate(clients))[1:]:
-        assert client.reply() == echoed(b"turn", id)
-        client.close()
+    # In any order: one whose handshake lost a packet joins the backlog late.
+    with selectors.DefaultSelector() as waiting:
+        for id, client in enumerate(clients):
+            waiting.register(client.socket, selectors.EVENT_READ, id)
+        while waiting.get_map():
+            assert (ready := waiting.select(PATIENCE_S))
+            assert server.counters()["connections"] <= 48
+            for key, _ in ready:
+                assert clients[key.data].reply() == echoed(b"turn", key.data)
+                waiting.unregister(key.fileobj)
+                clients[key.data].close()
     assert_at_rest(server)

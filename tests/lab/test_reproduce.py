@@ -113,9 +113,8 @@ def test_the_generator_runs_on_a_second_machine(tmp_path):
         assert result["cpu_ns"]["service"] > 0 and result["cpu_ns"]["receive"] > 0
 
 
-@pytest.mark.parametrize(
-    "name", ["confirm", *(pytest.param(n, marks=pytest.mark.full) for n in ("sweep", "whole-host"))]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["confirm", "sweep", "whole-host"])
 def test_a_host_experiment_runs_kernel_where_the_host_has_the_loop(name):
     """The guest plays that host. Its times mean nothing."""
     if reason := why_no_guest():
