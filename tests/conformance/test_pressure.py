@@ -158,7 +158,8 @@ def test_clients_wait_when_descriptors_run_out(rig):
         for id, client in enumerate(clients):
             waiting.register(client.socket, selectors.EVENT_READ, id)
         while waiting.get_map():
-            assert (ready := waiting.select(PATIENCE_S))
+            ready = waiting.select(PATIENCE_S)
+            assert ready
             assert server.counters()["connections"] <= 48
             for key, _ in ready:
                 assert clients[key.data].reply() == echoed(b"turn", key.data)
