@@ -126,10 +126,11 @@ static int external_open(struct executor_thread *thread, struct error *error)
 	state->bound =
 		state->listener >= 0 && !fchmod(state->listener, S_IRUSR | S_IWUSR) &&
 		!bind(state->listener, (struct sockaddr *)&state->address, sizeof(state->address));
-	if (!state->bound || listen(state->listener, 1))
-		return error_system(error, -errno, "listen for an executor on %s",
-		                    state->address.sun_path);
-	return 0;
+	if (state->bound && !listen(state->listener, 1))
+		return 0;
+	status = error_system(error, -errno, "listen for an executor on %s",
+	                      state->address.sun_path);
+	return error_remedy(error, status, "Choose another path with --executor-socket");
 }
 
 static void hand_over(struct executor_thread *thread)

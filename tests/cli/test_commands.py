@@ -104,6 +104,14 @@ def test_two_servers_never_share_a_port():
     assert b"Address already in use" in done.stderr
 
 
+def test_two_servers_on_one_port_are_told_how_to_keep_their_executors_apart():
+    with Server([ONRAMP, "serve", "--listen=127.0.0.1:0", "--executor=external"]) as first:
+        done = onramp("serve", f"--listen=127.0.0.2:{first.port}", "--executor=external")
+        first.stop()
+    assert done.returncode == 1
+    assert b"Choose another path with --executor-socket" in done.stderr
+
+
 def test_the_executor_socket_never_replaces_a_file(tmp_path):
     (tmp_path / "notes").write_text("mine")
     options = ["--executor", "external", "--executor-socket", tmp_path / "notes"]
