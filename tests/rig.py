@@ -1,5 +1,6 @@
 """What tests start: servers, executors and clients."""
 
+import fcntl
 import http.client
 import json
 import os
@@ -7,11 +8,13 @@ import resource
 import signal
 import subprocess
 import sys
+import termios
 import time
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -34,6 +37,9 @@ OPTIONAL_GAUGES = (
     "nats_subscriptions",
 )
 SIMULATOR = BUILD / "sim"
+# How late a segment can be under loss. After a lost SYN-ACK the first retransmission waits 3 s,
+# and three lost SYNs take 7 s.
+RETRANSMISSIONS_MS = 8000
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,11 @@ def await_counters(server, **wanted):
     eventually(lambda: wanted.items() <= server.counters().items(), server.counters)
 
 
+def await_delivery(client):
+    """Waits until the server's TCP has acknowledged all that the client has sent."""
+    eventually(lambda: not any(fcntl.ioctl(client.socket, termios.TIOCOUTQ, bytes(4))))
+
+
 def assert_at_rest(server):
     gauges = [*GAUGES, *(name for name in OPTIONAL_GAUGES if name in server.counters())]
     await_counters(server, **dict.fromkeys(gauges, 0))
@@ -218,6 +229,10 @@ class Rig:
         if self.target.uses_xdp:
             defaults |= {"interface": network.server.interface, "xdp_mode": self.target.mode}
             defaults["in_place"] = "on" if self.target.in_place else "off"
+        # The default path is named after the port, which another namespace may also be using.
+        if network and options.get("executor") == "external":
+            folder = self.cleanup.enter_context(TemporaryDirectory())
+            defaults["executor_socket"] = f"{folder}/executor"
         options = defaults | options
         command = [*wrapper, self.target.program, "serve", "--transport", self.target.transport]
         command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -231,9 +246,13 @@ class Rig:
 
         with network.server.namespace.entered() if network else nullcontext():
             server = self.cleanup.enter_context(Server(command, prepare=prepare, env=environment))
-        server.network = network
+        server.network, server.executor_socket = network, options.get("executor_socket")
         self.cleanup.callback(lambda: server.process.returncode is not None or server.stop())
         return server
+
+    def allowing_for_loss(self, timeout_ms):
+        """For a timeout that a well-behaved peer has to beat."""
+        return timeout_ms + RETRANSMISSIONS_MS * bool(self.target.loss)
 
     @property
     def side_address(self):
@@ -254,7 +273,9 @@ class Rig:
         return nullcontext() if self.target.uses_xdp else frozen(server.process)
 
     def executor(self, server, service_us=0):
-        command = [BUILD / "onramp", "executor", "--connect", server.address]
+        path = server.executor_socket
+        where = ["--executor-socket", path] if path else ["--connect", server.address]
+        command = [BUILD / "onramp", "executor", *where]
         process = spawn([*command, "--service-us", service_us], stderr=subprocess.PIPE)
         self.cleanup.enter_context(process)
         self.cleanup.callback(process.kill)

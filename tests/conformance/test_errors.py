@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rig import assert_at_rest, await_counters, eventually, frozen
+from rig import assert_at_rest, await_counters, await_delivery, eventually, frozen
 from wire import (
     CHUNK,
     DESCRIBE,
@@ -97,12 +97,14 @@ def test_status_6_the_drain_answers_admitted_calls_and_refuses_new_ones(rig):
     stream, expected = echo_exchange([256] * 10)
     halfway.send(frame(ECHO, bytes(100), 5)[:50])
     client.send(stream)
+    await_delivery(header_only)
     await_counters(server, slots_in_use=10, connections=4, buffers_in_use=11)
     server.process.terminate()
     eventually(lambda: idle.call(DESCRIBE).status == 6)
     with pytest.raises(ConnectionRefusedError):
         eventually(lambda: rig.connect(server).close())
     client.send(frame(ECHO, b"new", 9) + ping(10))
+    await_delivery(client)
     rig.executor(server)
     assert client.replies(10) == expected
     assert_error(client.reply(), 6, ECHO, 9)
@@ -116,9 +118,9 @@ def test_status_6_the_drain_answers_admitted_calls_and_refuses_new_ones(rig):
 
 
 def test_the_drain_ends_at_its_deadline_whatever_peers_and_executor_do(rig):
-    server = rig.serve(
-        executor="external", stall_timeout=600_000, drain_timeout=300, linger_timeout=1000
-    )
+    # Our own TCP retransmits only for as long as the server lingers.
+    timeouts = {"drain_timeout": 300, "linger_timeout": rig.allowing_for_loss(1000)}
+    server = rig.serve(executor="external", stall_timeout=600_000, **timeouts)
     client, deaf = rig.connect(server), rig.connect(server, buffers=4096)
     deaf.send_until_blocked(frame(DESCRIBE) * 1000, 64 * MIB)
     client.send(frame(ECHO, b"never run", 9))

@@ -57,9 +57,14 @@ def test_a_client_that_does_not_read_is_slowed_and_delays_nobody(rig):
 
 
 def test_a_client_that_never_reads_is_cut_off(rig):
-    server = rig.serve_with_one_loop(send_timeout=1500, large_buffers=1)
+    send_ms, others_ms = rig.allowing_for_loss(1500), rig.allowing_for_loss(10_000)
+    server = rig.serve_with_one_loop(
+        send_timeout=send_ms, queue_timeout=others_ms, frame_timeout=600_000, large_buffers=1
+    )
     deaf, other = rig.connect(server, buffers=4096), rig.connect(server)
     with suppress(ConnectionError):  # the cut can come while its last bytes trickle in
+        # A pause for a retransmission must not leave the first frame unfinished.
+        deaf.send(frame(ECHO, bytes(MIB)))
         deaf.send_until_blocked(frame(ECHO, bytes(MIB)), 256 * MIB)
     assert other.call(ECHO, bytes(MIB)) == echoed(bytes(MIB))
     await_counters(server, send_timeouts=1, connections=1, buffers_in_use=0)
@@ -85,14 +90,16 @@ def test_trickling_does_not_put_off_the_frame_deadline(rig):
 
 
 def test_waiting_for_a_buffer_does_not_count_against_the_peer(rig):
+    frame_ms = rig.allowing_for_loss(500)
+    patient = {"stall_timeout": 600_000, "queue_timeout": 600_000}
     server = rig.serve_with_one_loop(
-        executor="external", large_buffers=1, frame_timeout=500, stall_timeout=600_000
+        executor="external", large_buffers=1, frame_timeout=frame_ms, **patient
     )
     first, second = rig.connect(server), rig.connect(server)
     first.send(frame(ECHO, bytes(5000)))
     await_counters(server, slots_in_use=1)
     second.send(frame(ECHO, bytes(20_000)))
-    time.sleep(0.8)
+    time.sleep(frame_ms / 1000 + 0.3)
     rig.executor(server)
     assert first.reply() == echoed(bytes(5000))
     assert second.reply() == echoed(bytes(20_000))

@@ -18,11 +18,17 @@ int main(int argc, char **argv)
 {
 	float points[64] = {0};
 	natsConnection *connection;
+	natsOptions *options;
 	natsSubscription *news;
 	const char *code;
 	natsMsg *message;
 
-	check(natsConnection_ConnectTo(&connection, argc > 1 ? argv[1] : NATS_DEFAULT_URL));
+	check(natsOptions_Create(&options));
+	check(natsOptions_SetURL(options, argc > 1 ? argv[1] : NATS_DEFAULT_URL));
+	/* Two lost SYNs outlast the default of 2 s. */
+	check(natsOptions_SetTimeout(options, PATIENCE_MS));
+	check(natsConnection_Connect(&connection, options));
+	natsOptions_Destroy(options);
 	check(natsConnection_SubscribeSync(&news, connection, "news.*"));
 	check(natsConnection_PublishString(connection, "news.today", "hello"));
 	check(natsSubscription_NextMsg(&message, news, PATIENCE_MS));

@@ -17,10 +17,14 @@ pytestmark = [NATS_TARGETS, pytest.mark.skipif(IN_GUEST, reason="the guest has n
 
 async def use_nats_py(url, token):
     nats = importlib.import_module("nats")
-    first, second = [await nats.connect(url, token=token) for _ in range(2)]
+    first, second = [
+        await nats.connect(url, token=token, connect_timeout=PATIENCE_S) for _ in range(2)
+    ]
     news = await second.subscribe("news.>")
     await second.subscribe("greet", queue="greeters", cb=greet)
-    await second.flush()
+    # nats-py writes a flush's PING ahead of the SUBs that it has buffered, so one is not enough.
+    for _ in range(2):
+        await second.flush(PATIENCE_S)
     await first.publish("news.today", b"hello", headers={"Trace": "7"})
     message = await news.next_msg(PATIENCE_S)
     assert (message.subject, message.data, message.headers) == (

@@ -163,7 +163,7 @@ def test_subscriptions_past_the_memory_limit_are_refused(rig):
 
 
 def test_a_client_that_answers_no_ping_is_closed(rig):
-    server = rig.serve_nats(nats_ping_interval=400)
+    server = rig.serve_nats(nats_ping_interval=rig.allowing_for_loss(800) // 2)
     mute, polite = (rig.connect_nats(server).greet() for _ in range(2))
     mute.answers_pings = polite.answers_pings = False
     for _ in range(4):

@@ -143,8 +143,9 @@ def direct_network(queues: int = 1) -> Iterator[Network]:
 def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
     """A network whose router drops packets both ways. A sender would notice a drop on its own host.
 
-    Resets are never dropped. TCP does not retransmit a reset, so after losing it no TCP could tell
-    that its peer has gone.
+    Resets are never dropped, and nor is the challenge ACK that answers a reset which follows lost
+    data (RFC 5961). TCP retransmits neither, so after losing one no TCP could tell that its peer
+    has gone.
     """
     with ExitStack() as cleanup:
         router = Namespace(cleanup)
@@ -157,9 +158,11 @@ def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
         with router.entered():
             Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         rules = f"""table ip loss {{
+            set was_reset {{ type inet_service . inet_service; flags dynamic, timeout; timeout 1s; }}
             chain pass {{
                 type filter hook forward priority 0
-                tcp flags rst accept
+                tcp flags rst update @was_reset {{ tcp sport . tcp dport }} accept
+                tcp dport . tcp sport @was_reset accept
                 numgen random mod 100 < {loss_percent} counter drop
             }}
         }}"""
