@@ -15,6 +15,7 @@ const struct server_options core_defaults = {
 	.connections = 16384,
 	.surplus = 64,
 	.buffer_mib = 4095,
+	.keepalive_s = 300,
 	.max_payload = 1 << 20,
 	.wait = {FOR_EACH_WAIT_POLICY(WAIT_DEFAULT)},
 	.nodelay = true,
@@ -74,6 +75,8 @@ static size_t list_limit_flags(struct server_options *options, struct flag *flag
 		TIMEOUT_FLAG("drain-timeout", timeouts->drain_ms, "for calls to end after SIGTERM"),
 		{"idle-timeout", "MS", "for an idle connection to be used again [0, for ever]",
 	         .number = &timeouts->idle_ms, .max = 86400000},
+		{"keepalive", "SECONDS", "of silence before TCP probes a peer; 0 never does",
+	         .number = &options->keepalive_s, .max = KEEPALIVE_MAX_S},
 		{"drain-delay", "MS", "from SIGTERM to the drain, while only /readyz fails [0]",
 	         .number = &options->drain_delay_ms, .max = 3600000},
 	};

@@ -9,6 +9,9 @@
 
 enum {
 	API_KEY_MAX = 256,
+	KEEPALIVE_PROBES = 5,
+	/* Linux's limit on TCP_KEEPIDLE. */
+	KEEPALIVE_MAX_S = 32767,
 };
 
 struct server_options {
@@ -22,6 +25,7 @@ struct server_options {
 	uint32_t large_buffers; /* 0 leaves it to the layout */
 	uint32_t buffer_mib;
 	uint32_t drain_delay_ms;
+	uint32_t keepalive_s; /* 0 turns keep-alives off */
 	uint32_t max_payload;
 	struct wait_options wait;
 	bool nodelay;
@@ -37,6 +41,12 @@ extern const struct server_options core_defaults;
 static inline uint32_t connection_records(const struct server_options *options)
 {
 	return options->connections + options->surplus;
+}
+
+/* The probes together take about as long as the silence before them. */
+static inline uint32_t keepalive_interval_s(const struct server_options *options)
+{
+	return (options->keepalive_s + KEEPALIVE_PROBES - 1) / KEEPALIVE_PROBES;
 }
 
 /* The default stall timeout allows for long batches. An absent executor is not running one. */

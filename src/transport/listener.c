@@ -9,11 +9,22 @@
 #define BIND_TIMEOUT_NS (1000 * NS_PER_MS)
 #define BIND_RETRY_NS (5 * NS_PER_MS)
 
+static int set_option(int fd, int level, int option, uint32_t value)
+{
+	return setsockopt(fd, level, option, &value, sizeof(value));
+}
+
 static int enable(int fd, int level, int option)
 {
-	int on = 1;
+	return set_option(fd, level, option, 1);
+}
 
-	return setsockopt(fd, level, option, &on, sizeof(on));
+static bool enable_keepalives(int fd, const struct server_options *options)
+{
+	return !set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepalive_s) &&
+	       !set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive_interval_s(options)) &&
+	       !set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES) &&
+	       !enable(fd, SOL_SOCKET, SO_KEEPALIVE);
 }
 
 static int listen_error(const struct address *address, struct error *error)
@@ -75,9 +86,10 @@ static int open_listener(int *listener, const struct address *address,
 	if (fd < 0)
 		fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	*listener = fd;
-	/* Accepted sockets inherit TCP_NODELAY. The kernel caps the backlog at somaxconn. */
+	/* Accepted sockets inherit TCP's options. The kernel caps the backlog at somaxconn. */
 	if (fd < 0 || enable(fd, SOL_SOCKET, SO_REUSEADDR) ||
 	    (options->nodelay && enable(fd, IPPROTO_TCP, TCP_NODELAY)) ||
+	    (options->keepalive_s && !enable_keepalives(fd, options)) ||
 	    (options->threads > 1 && enable(fd, SOL_SOCKET, SO_REUSEPORT)) ||
 	    bind(fd, &address->any, address->len) || listen(fd, INT_MAX))
 		return listen_error(address, error);

@@ -188,6 +188,7 @@ static void check_flow(const struct flow *flow)
 	if (is_before(flow->snd_una, flow->snd_end + owes_fin(flow)))
 		assert(flow->is_pending || timer_runs(flow, TIMER_RETRANSMIT) ||
 		       timer_runs(flow, TIMER_PERSIST));
+	assert(is_handshaking(flow) || timer_runs(flow, TIMER_KEEPALIVE));
 	if (flow->group >= GROUP_CLOSING)
 		assert(timer_runs(flow, TIMER_END));
 }
@@ -230,7 +231,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t len)
 	static const struct stack_hooks hooks = {claim_frame, send_frame, note_event,
 	                                         take_offer,  read_link,  find_next_hop};
 	const struct stack_config config = {
-		own, {OWN_PORT}, STACK_MSS_MAX, {2, 1, 1, 1, 16 * CHUNK_DATA}, {1}, &hooks, NULL,
+		.own = own,
+		.ports = {OWN_PORT},
+		.mss = STACK_MSS_MAX,
+		.limits = {2, 1, 1, 1, 16 * CHUNK_DATA},
+		.keepalive = {.idle_ms = 60000, .interval_ms = 30000, .probes = 2},
+		.secret = {1},
+		.hooks = &hooks,
 	};
 
 	fuzz = (struct fuzz){.input = input, .left = len, .now_ms = -30000};

@@ -269,7 +269,7 @@ void check_segment(uint8_t flags, uint32_t seq, uint32_t ack, uint32_t len, cons
 static int run_common_tests(void)
 {
 	return run_receiving_tests() + run_sending_tests() + run_closing_tests() +
-	       run_reuse_tests() + run_path_tests() + run_sharing_tests();
+	       run_reuse_tests() + run_path_tests() + run_keepalive_tests() + run_sharing_tests();
 }
 
 int main(void)

@@ -98,5 +98,6 @@ int run_timestamp_tests(void);
 int run_wrap_tests(void);
 int run_reuse_tests(void);
 int run_path_tests(void);
+int run_keepalive_tests(void);
 int run_sharing_tests(void);
 int run_simulations(void);

@@ -158,7 +158,11 @@ def lossy_network(loss_percent: int, queues: int = 1) -> Iterator[Network]:
         with router.entered():
             Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         rules = f"""table ip loss {{
-            set was_reset {{ type inet_service . inet_service; flags dynamic, timeout; timeout 1s; }}
+            set was_reset {{
+                type inet_service . inet_service
+                flags dynamic, timeout
+                timeout 1s
+            }}
             chain pass {{
                 type filter hook forward priority 0
                 tcp flags rst update @was_reset {{ tcp sport . tcp dport }} accept

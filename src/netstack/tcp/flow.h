@@ -63,6 +63,7 @@ enum flow_timer {
 	TIMER_ACK,
 	TIMER_RETRANSMIT,
 	TIMER_PERSIST,
+	TIMER_KEEPALIVE,
 	TIMER_END,  /* ends TIME-WAIT, or an orphan's life */
 	TIMER_PATH, /* ends a lowered path MTU */
 	TIMER_WRAP, /* while it runs, the flow pauses: see wrap.c */
@@ -141,6 +142,7 @@ struct flow {
 	uint8_t duplicate_acks;
 	uint8_t retries;
 	uint8_t probe_backoff;
+	uint8_t unanswered_keepalives;
 	uint8_t timers; /* a bit for each flow_timer that is running */
 
 	uint32_t cwnd;
@@ -153,6 +155,7 @@ struct flow {
 	uint32_t rttvar_4; /* in quarters */
 	uint32_t rto_ms;
 	uint32_t sent_ms;
+	uint32_t heard_ms; /* when the peer last sent a segment that fits the flow */
 	uint32_t challenged_ms;
 	uint32_t due_ms[TIMER_COUNT];
 
@@ -242,6 +245,12 @@ static inline void take_timestamp(const struct stack *stack, struct flow *flow,
 	flow->ts_recent_ms = stack->now_ms;
 }
 
+static inline void keepalive_hear(const struct stack *stack, struct flow *flow)
+{
+	flow->heard_ms = stack->now_ms;
+	flow->unanswered_keepalives = 0;
+}
+
 static inline void notify(struct stack *stack, struct flow *flow, enum flow_event event)
 {
 	if (flow->group == GROUP_OWNED)
@@ -302,6 +311,8 @@ bool reopen(struct stack *stack, struct flow *flow, const struct segment *segmen
 /* output.c */
 void send_ack(struct stack *stack, struct flow *flow);
 void send_reset(struct stack *stack, struct flow *flow);
+/* Draws an ACK, and puts no data at risk. Returns false if no frame buffer is free. */
+bool send_empty_probe(struct stack *stack, struct flow *flow);
 /* Sends whatever the peer's window allows, however little, or else a zero-window probe. */
 void send_probe(struct stack *stack, struct flow *flow);
 /* Answers a segment without using a flow. Fills in the reply's endpoints. */
@@ -320,6 +331,10 @@ bool path_find_next_hop(struct stack *stack, struct flow *flow);
 /* Checks for a new MTU or next hop, after `silences` unanswered timeouts in a row. */
 void path_on_silence(struct stack *stack, struct flow *flow, uint32_t silences);
 void path_forget_mtu(struct stack *stack, struct flow *flow);
+
+/* keepalive.c */
+void keepalive_start(struct stack *stack, struct flow *flow);
+void keepalive_expire(struct stack *stack, struct flow *flow);
 
 /* wrap.c */
 void wrap_start(const struct stack *stack, struct flow *flow);

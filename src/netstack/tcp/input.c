@@ -180,6 +180,7 @@ static bool take_ack(struct stack *stack, struct flow *flow, const struct segmen
 		take_timestamp(stack, flow, segment);
 	if (is_before(segment->ack, flow->snd_una))
 		return true;
+	keepalive_hear(stack, flow);
 	/* Reply to the segment's source MAC, since the router in front of us may have changed. */
 	flow->peer = segment->from;
 	if (segment->ack != flow->snd_una)

@@ -102,6 +102,7 @@ static void establish(struct stack *stack, struct flow *flow, const struct segme
 	flow->snd_wl1 = segment->seq;
 	flow->snd_wl2 = segment->ack;
 	wrap_start(stack, flow);
+	keepalive_start(stack, flow);
 	recovery_start(flow);
 	recovery_on_ack(stack, flow, 0);
 }

@@ -174,14 +174,19 @@ static void start_persisting(struct stack *stack, struct flow *flow)
 	flow->probe_backoff += delay_ms < rto_limit_ms(flow);
 }
 
+/* A peer must answer a segment with an old sequence number. */
+bool send_empty_probe(struct stack *stack, struct flow *flow)
+{
+	return transmit(stack, flow, flow->snd_una - 1, 0, SEG_ACK);
+}
+
 void send_probe(struct stack *stack, struct flow *flow)
 {
 	uint32_t len = next_len(flow);
 
-	/* A probe with an old sequence number draws an ACK, and puts no data at risk. */
 	if (len > 0)
 		send_stretch(stack, flow, flow->snd_nxt, len);
-	else if (transmit(stack, flow, flow->snd_una - 1, 0, SEG_ACK))
+	else if (send_empty_probe(stack, flow))
 		stack->counters.window_probes++;
 	output_soon(stack, flow);
 }

@@ -56,11 +56,18 @@ struct stack_limits {
 	uint32_t shared_bytes; /* in each direction, beyond the 2 KiB that every flow can get */
 };
 
+struct keepalive {
+	uint32_t idle_ms; /* the peer's silence before the first probe; 0 sends none */
+	uint32_t interval_ms;
+	uint8_t probes; /* a peer that answers none of these is given up */
+};
+
 struct stack_config {
 	struct endpoint own;             /* its port is unused */
 	uint16_t ports[STACK_PORTS_MAX]; /* to listen on; 0 marks an unused entry */
 	uint16_t mss;
 	struct stack_limits limits;
+	struct keepalive keepalive;
 	uint8_t secret[STACK_SECRET_LEN];
 	const struct stack_hooks *hooks;
 	void *context;
@@ -70,6 +77,7 @@ struct stack_config {
 	X(retransmit_timeouts, "Retransmission timeouts")                                          \
 	X(fast_retransmits, "Fast retransmissions")                                                \
 	X(window_probes, "Probes of a peer's closed window")                                       \
+	X(keepalive_probes, "Probes of a silent peer")                                             \
 	X(zero_windows, "Segments that closed our window")                                         \
 	X(out_of_order, "Segments that came out of order")                                         \
 	X(memory_drops, "Segments dropped for lack of memory")                                     \

@@ -19,6 +19,8 @@ static void expire(struct stack *stack, struct flow *flow, enum flow_timer timer
 		output_soon(stack, flow);
 	} else if (timer == TIMER_END) {
 		flow_abort(stack, flow, 0);
+	} else if (timer == TIMER_KEEPALIVE) {
+		keepalive_expire(stack, flow);
 	} else if (timer == TIMER_PATH) {
 		path_forget_mtu(stack, flow);
 	} else if (gives_up(stack, flow)) {

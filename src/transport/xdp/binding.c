@@ -58,6 +58,11 @@ static int attach(struct xdp_binding *xdp, const struct binding *binding, struct
 	int status = stack_config_for(&xdp->config, &xdp->interface,
 	                              connection_records(binding->options), error);
 
+	xdp->config.keepalive = (struct keepalive){
+		.idle_ms = binding->options->keepalive_s * 1000,
+		.interval_ms = keepalive_interval_s(binding->options) * 1000,
+		.probes = KEEPALIVE_PROBES,
+	};
 	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
 		if (!binding->addresses[protocol].len)
 			continue;

@@ -130,6 +130,16 @@ static void on_error(void *argument, err_t status)
 		notify_loop(flow, FLOW_BROKEN);
 }
 
+static void set_keepalive(struct tcp_pcb *pcb, const struct keepalive *keepalive)
+{
+	if (!keepalive->idle_ms)
+		return;
+	ip_set_option(pcb, SOF_KEEPALIVE);
+	pcb->keep_idle = keepalive->idle_ms;
+	pcb->keep_intvl = keepalive->interval_ms;
+	pcb->keep_cnt = keepalive->probes;
+}
+
 static err_t on_accept(void *argument, struct tcp_pcb *pcb, err_t status)
 {
 	struct lwip_flow *flow;
@@ -143,6 +153,7 @@ static err_t on_accept(void *argument, struct tcp_pcb *pcb, err_t status)
 	flow->is_listed = true;
 	TAILQ_INSERT_TAIL(&state.backlog, flow, link);
 	tcp_nagle_disable(pcb);
+	set_keepalive(pcb, &state.packets->binding->config.keepalive);
 	tcp_arg(pcb, flow);
 	tcp_recv(pcb, on_receive);
 	tcp_sent(pcb, on_sent);
@@ -238,7 +249,7 @@ static void input(struct packet_loop *packets, const uint8_t *frame, uint32_t le
 static void check_silent_paths(void)
 {
 	for (const struct tcp_pcb *pcb = tcp_active_pcbs; pcb; pcb = pcb->next) {
-		if (pcb->nrtx == 0 && pcb->persist_probe == 0)
+		if (pcb->nrtx == 0 && pcb->persist_probe == 0 && pcb->keep_cnt_sent == 0)
 			continue;
 		read_link();
 		find_next_hop(ntohl(ip_2_ip4(&pcb->remote_ip)->addr));
