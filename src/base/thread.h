@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -10,8 +11,18 @@
 #define NET_THREAD_NAME "onramp-net"
 #define EXECUTOR_THREAD_NAME "onramp-executor"
 
-/* Starts a thread with all signals blocked, since signals belong to the embedding program. */
-int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *error);
+struct thread_plan {
+	const char *name;
+	void *(*run)(void *argument);
+	void *argument;
+	bool keeps_privileges;
+};
+
+/*
+ * Starts a thread with all signals blocked, since signals belong to the embedding program. Returns
+ * once the thread has its name and has dropped its privileges. After a failure no thread is left.
+ */
+int thread_start(pthread_t *thread, struct thread_plan plan, struct error *error);
 /* Blocks all signals in this thread, and so in the threads that it starts. Returns the old mask. */
 sigset_t block_signals(void);
 /* The calling thread gives up all capabilities, and any way of regaining them. */

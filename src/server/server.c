@@ -199,7 +199,6 @@ static void *run_worker(void *argument)
 	struct error *error = &worker->failure.error;
 	int status;
 
-	prctl(PR_SET_NAME, NET_THREAD_NAME);
 	/* The default timer slack of 50 us would nearly double a 60 us sleep. */
 	prctl(PR_SET_TIMERSLACK, 1);
 	worker->open_status = worker->transport->open(&worker->net, error);
@@ -219,14 +218,8 @@ static void *run_executor(void *argument)
 {
 	struct server *server = argument;
 	struct error *error = &server->executor_failure.error;
-	int status;
+	int status = server->executor->run(&server->executor_context, error);
 
-	prctl(PR_SET_NAME, EXECUTOR_THREAD_NAME);
-	status = executor_options(&server->options)->keeps_privileges
-	                 ? 0
-	                 : thread_drop_privileges(error);
-	if (!status)
-		status = server->executor->run(&server->executor_context, error);
 	if (status) {
 		announce_failure(&server->executor_failure, status, server->executor_failure_fd);
 		drive_failing(&server->executor_context);
@@ -248,6 +241,12 @@ static int open_doorbells(struct server *server, struct error *error)
 static int start_executor(struct server *server, struct error *error)
 {
 	struct executor_thread *context = &server->executor_context;
+	const struct thread_plan plan = {
+		.name = EXECUTOR_THREAD_NAME,
+		.run = run_executor,
+		.argument = server,
+		.keeps_privileges = executor_options(&server->options)->keeps_privileges,
+	};
 	/* A driver starts threads of its own, which must not take the program's signals. */
 	sigset_t signals = block_signals();
 	int status;
@@ -260,7 +259,7 @@ static int start_executor(struct server *server, struct error *error)
 	status = server->executor->open(context, error);
 	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	if (!status)
-		status = thread_start(&server->executor_thread, run_executor, server, error);
+		status = thread_start(&server->executor_thread, plan, error);
 	server->executor_started = !status;
 	return status;
 }
@@ -268,6 +267,13 @@ static int start_executor(struct server *server, struct error *error)
 static int start_worker(struct server *server, struct error *error)
 {
 	struct worker *worker = &server->workers[server->started];
+	/* The loop drops its privileges once it has opened its transport. */
+	const struct thread_plan plan = {
+		.name = NET_THREAD_NAME,
+		.run = run_worker,
+		.argument = worker,
+		.keeps_privileges = true,
+	};
 	int status;
 
 	worker->server = server;
@@ -285,7 +291,7 @@ static int start_worker(struct server *server, struct error *error)
 	};
 	for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
 		worker->net.listeners[protocol] = -1;
-	status = thread_start(&worker->thread, run_worker, worker, error);
+	status = thread_start(&worker->thread, plan, error);
 	if (status)
 		return status;
 	server->started++;

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from onramp_lab import ROOT
+from onramp_lab.system.process import run
 from rig import each_transport
 from wire import ECHO, echoed
 
@@ -50,6 +51,17 @@ def test_it_becomes_another_user(rig):
     assert re.findall(r"CAP_(\w+)", row[0]) == [
         name.upper() for name in NEEDS[rig.target.transport]
     ]
+
+
+@pytest.mark.targets(where=lambda target, _: str(target) == "epoll")
+@pytest.mark.parametrize("options", [{}, {"user": "nobody"}], ids=["root", "nobody"])
+def test_a_thread_that_starts_late_is_ready_before_the_server_listens(rig, options, tmp_path):
+    source, late = Path(__file__).with_name("late_thread.c"), tmp_path / "late.so"
+    run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", late])
+    server = rig.serve(wrapper=["env", f"LD_PRELOAD={late}"], **options)
+    names, unprivileged = server.threads("onramp-executor"), statuses(server, "NoNewPrivs")
+    assert rig.connect(server).call(ECHO, b"served") == echoed(b"served")
+    assert (len(names), unprivileged) == (1, {"1"})
 
 
 @each_transport("", but=["kernel", "kernel-stepped", "xdp"])

@@ -58,10 +58,7 @@ static void *work(void *argument)
 {
 	struct thread_pool *pool = argument;
 	uint32_t worker = __atomic_add_fetch(&pool->last_worker, 1, __ATOMIC_RELAXED);
-	struct error ignored;
 
-	/* A failure is ignored here, because the network loops meet and report the same one. */
-	thread_drop_privileges(&ignored);
 	while (sleep_until_work(pool)) {
 		uint64_t idle_since_ns = now_ns();
 
@@ -80,15 +77,16 @@ static void *work(void *argument)
 
 int thread_pool_open(struct thread_pool *pool, uint32_t size, const char *name, struct error *error)
 {
+	const struct thread_plan plan = {.name = name, .run = work, .argument = pool};
+
 	*pool = (struct thread_pool){.size = size};
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->woken, NULL);
 	for (; pool->started + 1 < size; pool->started++) {
-		int status = thread_start(&pool->threads[pool->started], work, pool, error);
+		int status = thread_start(&pool->threads[pool->started], plan, error);
 
 		if (status)
 			return status;
-		pthread_setname_np(pool->threads[pool->started], name);
 	}
 	return 0;
 }

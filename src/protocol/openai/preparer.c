@@ -18,9 +18,7 @@
  */
 #include "protocol/openai/preparer.h"
 
-#include <semaphore.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 
 #include "base/system.h"
 #include "base/thread.h"
@@ -44,9 +42,6 @@ struct preparer {
 	void (*wake)(void *context, uint32_t loop);
 	void *context;
 	uint32_t started; /* workers */
-	sem_t has_started;
-	int start_status;
-	struct error start_error;
 
 	pthread_mutex_t lock; /* guards all below, and completions' `link` and `is_queued` */
 	bool is_stopping;
@@ -105,9 +100,6 @@ static void *run_worker(void *argument)
 	struct preparer *preparer = worker->preparer;
 	struct completion_state *completion;
 
-	prctl(PR_SET_NAME, "onramp-prepare");
-	preparer->start_status = thread_drop_privileges(&preparer->start_error);
-	sem_post(&preparer->has_started);
 	while ((completion = await_work(worker)))
 		prepare(preparer, completion);
 	return NULL;
@@ -116,19 +108,16 @@ static void *run_worker(void *argument)
 static int start_worker(struct preparer *preparer, struct error *error)
 {
 	struct prepare_thread *worker = &preparer->workers[preparer->started];
+	const struct thread_plan plan = {
+		.name = "onramp-prepare", .run = run_worker, .argument = worker};
 	int status;
 
 	*worker =
 		(struct prepare_thread){.preparer = preparer, .has_work = PTHREAD_COND_INITIALIZER};
 	TAILQ_INIT(&worker->queue);
-	if ((status = thread_start(&worker->thread, run_worker, worker, error)))
-		return status;
-	preparer->started++;
-	while (sem_wait(&preparer->has_started) && errno == EINTR)
-		continue;
-	if (preparer->start_status)
-		*error = preparer->start_error;
-	return preparer->start_status;
+	status = thread_start(&worker->thread, plan, error);
+	preparer->started += !status;
+	return status;
 }
 
 int preparer_start(struct preparer **result, const struct frontend_setting *setting,
@@ -142,7 +131,6 @@ int preparer_start(struct preparer **result, const struct frontend_setting *sett
 		return error_system(error, -ENOMEM, "start the HTTP server");
 	preparer->wake = setting->wake;
 	preparer->context = setting->context;
-	sem_init(&preparer->has_started, 0, 0);
 	pthread_mutex_init(&preparer->lock, NULL);
 	for (uint32_t i = 0; i < setting->loop_count; i++)
 		TAILQ_INIT(&preparer->prepared[i].queue);
