@@ -267,7 +267,10 @@ SCRIPTS := .ci/run artifact/setup artifact/bundle artifact/guest artifact/guest-
 	artifact/install/files artifact/install/manual artifact/devtools/coverage \
 	$(wildcard artifact/findings/logs/*.sh)
 UNBUILT := $(if $(HAVE_NVCC),,gpu/host/% tests/gpu/% artifact/examples/dense.c) $(if $(LWIP),,$(LEFT_OUT))
-TIDY := xargs -P $(shell nproc) -I{} clang-tidy --quiet {} --
+# How many program states the static analyzer may visit in one function. This is clang's default.
+ANALYZER_NODES ?= 225000
+TIDY := xargs -P $(shell nproc) -I{} clang-tidy --quiet {} -- \
+	-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 # clang-tidy sees the other files in bpf/ through the *.bpf.c files that include them.
 lint:

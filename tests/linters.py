@@ -10,6 +10,8 @@ from onramp_lab import ROOT
 from onramp_lab.system.process import spawn
 
 COMMAND = ["make", "--keep-going", "lint", "paper-check"]
+# At its whole depth, clang-tidy's static analyzer takes a fifth of make test. --full keeps that.
+SHALLOW_ANALYSIS = "ANALYZER_NODES=40000"
 DEADLINE_S = 1800  # from the end of the tests
 
 
@@ -22,9 +24,10 @@ class Linters:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session):
+        command = COMMAND if session.config.getoption("--full") else [*COMMAND, SHALLOW_ANALYSIS]
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             options = {"cwd": ROOT, "stdout": log, "stderr": subprocess.STDOUT}
-            with spawn(COMMAND, prepare=_run_only_when_idle, **options) as make:
+            with spawn(command, prepare=_run_only_when_idle, **options) as make:
                 try:
                     result = yield
                     self.failed = make.wait(DEADLINE_S) != 0
@@ -33,7 +36,7 @@ class Linters:
             log.seek(0)
             terminal = session.config.pluginmanager.get_plugin("terminalreporter")
             terminal.write("\n")
-            terminal.section(f"{' '.join(COMMAND)}: {'FAILED' if self.failed else 'passed'}")
+            terminal.section(f"{' '.join(command)}: {'FAILED' if self.failed else 'passed'}")
             terminal.write(log.read())
         session.testsfailed += self.failed
         return result

@@ -13,13 +13,15 @@ QUICK_FILES = {
     "unit/test_c.py",
 }
 
-# Each of these targets differs from another only in its build or its executor. The other target
-# runs the conformance files about the transport, so these run them only in make test-full.
+# Each of these targets differs from another only in its build, its executor, or what drives the
+# same BPF loop. The other target runs the conformance files about the transport, so these run them
+# only in make test-full.
 _TRANSPORT = {"test_framing.py", "test_lifetime.py", "test_network.py", "test_pressure.py"}
 LEFT_TO_FULL = {
     "epoll": _TRANSPORT - {"test_framing.py"},
     "uring": _TRANSPORT - {"test_framing.py"},
     "kernel-stepped+asan": {"test_network.py", "test_pressure.py"},
+    "kernel": {"test_pressure.py"},
     "epoll+asan+cuda": _TRANSPORT - {"test_lifetime.py"},
     "epoll+cuda-host": _TRANSPORT,
     "kernel-stepped+cuda": _TRANSPORT,

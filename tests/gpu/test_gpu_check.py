@@ -238,6 +238,7 @@ def test_a_rule_is_broken_only_by_its_whole_name(tmp_path):
     assert process.returncode == 2 and not (tmp_path / "other").exists()
 
 
+@pytest.mark.full
 def test_measuring_goes_on_after_a_failed_block_and_takes_it_up_again(tmp_path):
     runs, spoilt = tmp_path / "runs", "gpu-launch/queue-2k/1"
     flags = "measure", "--quick", "--runs", runs, "--steps=gpu-launch/*"

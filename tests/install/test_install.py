@@ -48,7 +48,9 @@ def from_clone(repository, folder):
     run(["git", "clone", "--quiet", "--depth=1", repository.as_uri(), folder])
 
 
-@pytest.fixture(scope="module", params=[from_archive, from_clone])
+@pytest.fixture(
+    scope="module", params=[from_archive, pytest.param(from_clone, marks=pytest.mark.full)]
+)
 def prefix(request, repository, tmp_path_factory):
     """The sources are gone by the time that it is used."""
     scratch = tmp_path_factory.mktemp("install")
