@@ -20,7 +20,8 @@ struct thread_plan {
 
 /*
  * Starts a thread with all signals blocked, since signals belong to the embedding program. Returns
- * once the thread has its name and has dropped its privileges. After a failure no thread is left.
+ * once the thread has its name and, unless the plan keeps them, has dropped its privileges. After a
+ * failure no thread is left.
  */
 int thread_start(pthread_t *thread, struct thread_plan plan, struct error *error);
 /* Blocks all signals in this thread, and so in the threads that it starts. Returns the old mask. */
